@@ -1,0 +1,1 @@
+"""Turns an ONNX model into a fast, checked, portable GPU engine."""

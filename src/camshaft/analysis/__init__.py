@@ -1,0 +1,1 @@
+"""Looks at engines: what they hold and how fast they run."""

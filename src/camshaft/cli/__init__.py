@@ -1,0 +1,1 @@
+"""The camshaft command: one thin module per subcommand."""

@@ -1,0 +1,1 @@
+"""Portable ONNX in, a plan of generated kernels out."""

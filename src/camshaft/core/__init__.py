@@ -1,0 +1,1 @@
+"""What every layer shares: errors, dtypes, the index algebra, files and progress."""

@@ -1,0 +1,69 @@
+"""Element types, named as NumPy names them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from camshaft.core.errors import UnsupportedError
+
+Array = npt.NDArray[Any]
+
+
+class DType(enum.StrEnum):
+    BOOL = "bool"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @classmethod
+    def of(cls, dtype: npt.DTypeLike) -> DType:
+        name = np.dtype(dtype).name
+        try:
+            return cls(name)
+        except ValueError:
+            raise UnsupportedError(
+                f"Tensors of type {name} are not supported.", f"Use one of: {', '.join(cls)}."
+            ) from None
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.BFLOAT16:
+            import ml_dtypes  # The lean runtime has none, and needs it for this type alone.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.value)
+
+    @property
+    def itemsize(self) -> int:
+        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.value.startswith("uint")
+
+    @property
+    def arithmetic(self) -> DType:
+        """The type that values are computed in. Half types are only a way to store FP32."""
+        return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self

@@ -1,0 +1,51 @@
+"""Files that appear whole or not at all, and the folder that caches live in."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from camshaft.core.errors import FileError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
+    """Replace `path` with what the block writes. If the block fails, any earlier file stays."""
+    destination = Path(os.path.realpath(path))
+    partial = destination.with_name(f".{destination.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if destination.exists() and not destination.is_file():
+            # A rename would replace a device or a pipe rather than write to it.
+            with destination.open("wb") as stream:
+                yield stream
+            return
+        with partial.open("xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(destination)
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {path}: {error.strerror or error}.",
+            "Name a file in a folder that you can write to and that has free space.",
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> None:
+    with atomic_writer(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder() -> Path:
+    """`CAMSHAFT_CACHE_DIR`, else `camshaft` in the user's cache folder."""
+    if chosen := os.environ.get("CAMSHAFT_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "camshaft"

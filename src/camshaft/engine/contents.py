@@ -1,0 +1,61 @@
+"""All that an engine holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from camshaft.core.dtypes import DType
+from camshaft.engine.blob import Blob
+from camshaft.engine.plan import Plan
+from camshaft.engine.profile import Profile
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output as the model declares it."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+    """A size or a name per axis. None if even the rank is unknown before a run."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One comparison with the reference, which the engine passed."""
+
+    backend: str
+    """`cpu`, or the target whose plan ran."""
+    device: str
+    shapes: dict[str, tuple[int, ...]]
+    inputs: str
+    """Where the data came from: `given` or `generated`."""
+    error: float
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How an engine was built."""
+
+    versions: dict[str, str]
+    model_sha256: str
+    checks: tuple[Check, ...]
+    unchecked: dict[str, str]
+    """For each back end (`cpu`, or a target) that was not checked, the reason."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    precision: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    profiles: tuple[Profile, ...]
+    portable: Blob
+    """The cleaned ONNX model with its precision made explicit, serialised."""
+    plans: tuple[Plan, ...]
+    provenance: Provenance
+    recipe: dict[str, Any] | None = None
+    """How images become the input tensor."""
+    labels: tuple[str, ...] | None = None
+    network: str | None = None
+    """The network name that the spec gave, such as `classification_pyt`."""

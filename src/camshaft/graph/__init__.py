@@ -1,0 +1,1 @@
+"""ONNX in: loading a model and cleaning its graph."""

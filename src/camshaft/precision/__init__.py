@@ -1,0 +1,1 @@
+"""Makes a precision explicit in the graph's types."""

@@ -1,0 +1,1 @@
+"""Images in, predictions and metrics out."""

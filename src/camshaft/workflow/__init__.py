@@ -1,0 +1,1 @@
+"""The spec-driven actions: gen_trt_engine, evaluate and inference."""
