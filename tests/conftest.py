@@ -1,0 +1,39 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("CAMSHAFT_TEST_DATA") or Path(__file__).resolve().parents[2] / "shared")
+
+
+@functools.cache
+def has_gpu():
+    from camshaft.runtime.cuda.driver import gpus
+
+    return bool(gpus())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Tests neither read nor fill the user's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAMSHAFT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party images, models and specs, which their terms keep out of this project."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip(f"no third-party test data at {SHARED} (set CAMSHAFT_TEST_DATA)")
+    return SHARED
