@@ -1,0 +1,178 @@
+"""The public facade: `build`, `load` and `Engine`. The builder and the emulator are imported on use."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from camshaft.core.errors import OptionError
+from camshaft.core.files import PathLike
+from camshaft.core.shapes import concrete
+from camshaft.engine.contents import Contents, TensorInfo
+from camshaft.engine.file import read_engine, write_engine
+from camshaft.runtime import devices
+from camshaft.runtime.context import Context
+from camshaft.runtime.cuda.dlpack import gpu_holding
+from camshaft.runtime.installation import needs_builder
+from camshaft.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    import onnx
+
+ShapeRange = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+
+
+class Engine:
+    """A built model. Get one from `build` or `load`. Any number of threads may use it."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._contexts: dict[str, Context] = {}
+        self._default: str | None = None
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
+        return f"<camshaft.Engine {self.precision} {inputs} -> {outputs}>"
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._contents.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._contents.outputs
+
+    @property
+    def precision(self) -> str:
+        return self._contents.precision
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """How images become the input tensor, if the build was told."""
+        return copy.deepcopy(self._contents.recipe)
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        return self._contents.labels
+
+    @property
+    def network(self) -> str | None:
+        """The network name from the spec that built it, such as `classification_pyt`."""
+        return self._contents.network
+
+    def shape_range(self, name: str, profile: int = 0) -> ShapeRange:
+        """The smallest, optimal and largest shapes of an input."""
+        profiles = self._contents.profiles
+        if profile not in range(len(profiles)):
+            raise OptionError(f"The engine has no profile {profile}.", f"Use 0 to {len(profiles) - 1}.")
+        chosen = profiles[profile]
+        if name not in chosen.shapes:
+            names = ", ".join(map(repr, chosen.shapes))
+            raise OptionError(f"The engine has no input {name!r}.", f"It takes {names}.")
+        shape = chosen.shapes[name]
+        return (
+            concrete(shape, chosen.smallest),
+            concrete(shape, chosen.optimal),
+            concrete(shape, chosen.largest),
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the engine as one file. If that fails, any earlier file stays."""
+        write_engine(self._contents, path)
+
+    def context(self, device: str | None = None) -> Context:
+        """A new context, with a stream and working memory of its own. Contexts share the weights."""
+        return Context(self._contents, self._default_device() if device is None else device, _emulator)
+
+    def run(self, inputs: Mapping[str, Any], device: str | None = None) -> dict[str, Any]:
+        """The outputs by name, from a context that the engine keeps for each device.
+
+        The default device is the GPU that the inputs are on, else the best one present.
+        """
+        if device is None:
+            device = _device_holding(inputs) or self._default_device()
+        device = devices.canonical(device)
+        with self._lock:
+            if device not in self._contexts:
+                self._contexts[device] = self.context(device)
+        return self._contexts[device].run(inputs)
+
+    def _default_device(self) -> str:
+        with self._lock:
+            if self._default is None:
+                self._default = devices.default_device(self._contents)
+            return self._default
+
+
+def load(path: PathLike) -> Engine:
+    """Open an engine file. No device is touched until it runs."""
+    return Engine(read_engine(path))
+
+
+def build(
+    model: PathLike | onnx.ModelProto,
+    *,
+    precision: str = "fp32",
+    shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    targets: Sequence[str] | None = None,
+    device: str | None = None,
+    check: bool = True,
+    check_inputs: Mapping[str, Any] | None = None,
+    workspace_bytes: int = 1 << 30,
+    timing_cache: PathLike | None = None,
+    strict: bool = False,
+    recipe: dict[str, Any] | None = None,
+    labels: Sequence[str] | None = None,
+    network: str | None = None,
+) -> Engine:
+    """Compile an ONNX model, and check the result against ONNX Runtime.
+
+    Args:
+        model: The path of an ONNX file, or the model itself.
+        precision: `fp32` (true FP32), `tf32` or `fp16`. Inputs and outputs keep the model's types.
+        shapes: For each input, one shape or `[min, opt, max]`. A list of such dicts gives several profiles.
+        targets: The GPU architectures to compile for, such as `sm_90`. By default, those present.
+        device: Where to tune and check, such as `cuda:1` or `cpu`. By default, the best present.
+        check: Whether to compare the engine with the reference. If not, it records that it is unchecked.
+        check_inputs: Arrays by input name to check with, in place of generated ones.
+        workspace_bytes: The most scratch memory that one kernel may use.
+        timing_cache: The file that remembers the fastest tactics. By default, one in the user's cache.
+        strict: Refuse a model of which any node would be left to the CPU.
+        recipe: How images become the input tensor, to be stored in the engine.
+        labels: Class names, to be stored in the engine.
+        network: The network's name, to be stored in the engine.
+    """
+    with needs_builder("Building an engine"):
+        from camshaft.builder.options import BuildOptions
+        from camshaft.builder.pipeline import build_engine
+
+    options = BuildOptions(
+        precision=precision,
+        shapes=shapes,
+        targets=targets,
+        device=device,
+        check=check,
+        check_inputs=check_inputs,
+        workspace_bytes=workspace_bytes,
+        timing_cache=timing_cache,
+        strict=strict,
+        recipe=recipe,
+        labels=labels,
+        network=network,
+    )
+    return Engine(build_engine(model, options))
+
+
+def _device_holding(inputs: object) -> str | None:
+    values = inputs.values() if isinstance(inputs, Mapping) else ()
+    return next((f"cuda:{index}" for index in map(gpu_holding, values) if index is not None), None)
+
+
+def _emulator(contents: Contents) -> Runner:
+    with needs_builder("The emulator"):
+        from camshaft.compiler.emulator import EmulatedRunner
+
+    return EmulatedRunner(contents)

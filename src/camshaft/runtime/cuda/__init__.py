@@ -1,0 +1,1 @@
+"""Runs plans on an NVIDIA GPU, through the driver alone."""

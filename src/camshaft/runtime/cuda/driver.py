@@ -1,0 +1,277 @@
+"""GPUs, and the memory, kernels, streams and graphs that live on them.
+
+Everything is in the GPU's primary context, which PyTorch and CuPy use too. It is current only for
+the length of each call, so any thread may call and no thread's current device changes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from camshaft.core.dtypes import Array
+from camshaft.core.errors import DeviceError
+from camshaft.engine.plan import Program
+from camshaft.runtime.cuda import library
+from camshaft.runtime.cuda.library import OutOfMemoryError, bindings
+from camshaft.runtime.units import format_bytes
+
+LEGACY_STREAM = 1
+"""The handle of the default stream, to the driver and to DLPack alike."""
+
+_SHARED_BYTES_WITHOUT_ASKING = 48 << 10
+_STREAM_NON_BLOCKING = 1
+_EVENT_DEFAULT = 0
+_EVENT_DISABLE_TIMING = 2
+
+
+def gpus() -> list[Gpu]:
+    """The GPUs that this process can use. Empty without a driver; `library.bindings()` says why."""
+    return list(_discover())
+
+
+@functools.cache
+def _discover() -> tuple[Gpu, ...]:
+    try:
+        return tuple(Gpu(index) for index in range(library.call("cuDeviceGetCount")))
+    except DeviceError:
+        return ()
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._device = library.call("cuDeviceGet", index)
+        self.name: str = library.call("cuDeviceGetName", 256, self._device).split(b"\0")[0].decode()
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.target = f"sm_{major}{minor}"
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.total_bytes: int = library.call("cuDeviceTotalMem", self._device)
+        # The driver forbids waiting for the whole GPU while any of its streams is being captured.
+        self.capture_lock = threading.RLock()
+
+    def __str__(self) -> str:
+        return f"cuda:{self.index} ({self.name}, {self.target})"
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(library.call("cuDeviceGetAttribute", attribute, self._device))
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        return library.call("cuDevicePrimaryCtxRetain", self._device)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the calling thread's GPU for the block."""
+        library.call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            bindings().cuCtxPopCurrent()
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        with self.current():
+            return library.call(name, *arguments)
+
+    def free_bytes(self) -> int:
+        return int(self.call("cuMemGetInfo")[0])
+
+    def synchronize(self) -> None:
+        """Wait for every stream, other libraries' too."""
+        with self.capture_lock:
+            self.call("cuCtxSynchronize")
+
+    def allocate(self, nbytes: int) -> Memory:
+        return Memory(self, nbytes)
+
+    def pin(self, nbytes: int) -> PinnedMemory:
+        return PinnedMemory(self, nbytes)
+
+    def load(self, program: Program) -> Function:
+        return Function(self, program)
+
+    def stream(self) -> Stream:
+        return Stream(self)
+
+
+class Resource:
+    """A driver handle, released by `close` or when nothing refers to it."""
+
+    def __init__(self, gpu: Gpu, handle: Any, release: str) -> None:
+        self.gpu = gpu
+        self.handle = handle
+        self._release = weakref.finalize(self, _release, gpu, release, handle)
+        self._release.atexit = False  # The driver may have shut down by then, and frees it anyway.
+
+    def close(self) -> None:
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _release(gpu: Gpu, name: str, handle: Any) -> None:
+    # After a failed kernel every call fails. That has been reported, and must not be masked.
+    with contextlib.suppress(DeviceError):
+        gpu.call(name, handle)
+
+
+class Memory(Resource):
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        try:
+            super().__init__(gpu, gpu.call("cuMemAlloc", max(nbytes, 1)), "cuMemFree")
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"{gpu} is out of memory: {format_bytes(nbytes)} more is needed, and "
+                f"{format_bytes(gpu.free_bytes())} of {format_bytes(gpu.total_bytes)} is free.",
+                "Rebuild with lower --max-shapes (in a spec, max_batch_size), --workspace or --precision, "
+                "or close other contexts and programs that use the GPU.",
+            ) from None
+        self.address = int(self.handle)
+        self.nbytes = nbytes
+
+
+class PinnedMemory(Resource):
+    """Host memory that the GPU copies to and from while the host does other work."""
+
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        try:
+            super().__init__(gpu, gpu.call("cuMemHostAlloc", max(nbytes, 1), 0), "cuMemFreeHost")
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"The host is out of memory: {format_bytes(nbytes)} could not be pinned for a copy.",
+                "Run smaller batches, or close other contexts and programs.",
+            ) from None
+        self.address = int(self.handle)
+        self.nbytes = nbytes
+
+    def view(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Its first bytes as an array, which must not be used once the memory is closed."""
+        return np.ndarray(shape, dtype, memoryview((ctypes.c_char * self.nbytes).from_address(self.address)))
+
+
+class Function(Resource):
+    """A kernel, loaded."""
+
+    def __init__(self, gpu: Gpu, program: Program) -> None:
+        super().__init__(gpu, gpu.call("cuModuleLoadData", bytes(program.cubin.read())), "cuModuleUnload")
+        self.program = program
+        self.entry = gpu.call("cuModuleGetFunction", self.handle, program.name.encode())
+        attributes = bindings().CUfunction_attribute
+        local = attributes.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        self.spilled_bytes = int(gpu.call("cuFuncGetAttribute", local, self.entry))
+        if program.shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+            limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            gpu.call("cuFuncSetAttribute", self.entry, limit, program.shared_bytes)
+
+
+class Graph(Resource):
+    """Captured work, which `Stream.replay` starts with one call."""
+
+    def __init__(self, gpu: Gpu, captured: Any) -> None:
+        super().__init__(gpu, gpu.call("cuGraphInstantiate", captured, 0), "cuGraphExecDestroy")
+
+
+class Event(Resource):
+    def __init__(self, gpu: Gpu, flags: int) -> None:
+        super().__init__(gpu, gpu.call("cuEventCreate", flags), "cuEventDestroy")
+
+
+class Stream(Resource):
+    """A queue of work that does not wait for the default stream. One thread uses it at a time."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu, gpu.call("cuStreamCreate", _STREAM_NON_BLOCKING), "cuStreamDestroy")
+
+    def upload(self, address: int, data: Array | bytes | memoryview) -> None:
+        """Copy `data`, in row-major order, to the GPU and wait."""
+        array = np.ascontiguousarray(data) if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
+        self.start_upload(address, array.ctypes.data, array.nbytes)
+        self.synchronize()
+
+    def download(self, address: int, nbytes: int) -> Array:
+        """Copy bytes from the GPU and wait."""
+        array = np.empty(nbytes, np.uint8)
+        self.start_download(array.ctypes.data, address, nbytes)
+        self.synchronize()
+        return array
+
+    def start_upload(self, to: int, host_address: int, nbytes: int) -> None:
+        self._transfer("cuMemcpyHtoDAsync", to, host_address, nbytes)
+
+    def start_download(self, host_address: int, source: int, nbytes: int) -> None:
+        self._transfer("cuMemcpyDtoHAsync", host_address, source, nbytes)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        self._transfer("cuMemcpyDtoDAsync", to, source, nbytes)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        self._transfer("cuMemsetD8Async", address, byte, nbytes)
+
+    def _transfer(self, name: str, to: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            self.gpu.call(name, int(to), int(source), nbytes, self.handle)
+
+    def launch(
+        self, function: Function, blocks: int, pointers: Sequence[int], symbols: Sequence[int]
+    ) -> None:
+        program = function.program
+        # The driver reads as many bytes of each as the parameter has: on a little-endian host,
+        # a 64-bit slot serves for a 32-bit integer too.
+        values = np.array([*pointers, *symbols, *[0] * program.hidden_pointers], np.uint64)
+        slots = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
+        grid = (blocks, 1, 1, program.threads, 1, 1)
+        self.gpu.call(
+            "cuLaunchKernel", function.entry, *grid, program.shared_bytes, self.handle, slots.ctypes.data, 0
+        )
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        """Record, without running it, what `enqueue` puts on this stream."""
+        # In any stricter mode, a finaliser that freed memory meanwhile would spoil the capture.
+        mode = bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self.gpu.capture_lock:
+            self.gpu.call("cuStreamBeginCapture", self.handle, mode)
+            try:
+                enqueue()
+            except BaseException:
+                with contextlib.suppress(DeviceError):
+                    self._end_capture().close()
+                raise
+            captured = self._end_capture()
+        with captured:
+            return Graph(self.gpu, captured.handle)
+
+    def _end_capture(self) -> Resource:
+        return Resource(self.gpu, self.gpu.call("cuStreamEndCapture", self.handle), "cuGraphDestroy")
+
+    def replay(self, graph: Graph) -> None:
+        self.gpu.call("cuGraphLaunch", graph.handle, self.handle)
+
+    def wait_for_default_stream(self) -> None:
+        """Hold later work on this stream until what is now on the default stream has finished."""
+        with Event(self.gpu, _EVENT_DISABLE_TIMING) as event:
+            self.gpu.call("cuEventRecord", event.handle, bindings().CUstream(LEGACY_STREAM))
+            self.gpu.call("cuStreamWaitEvent", self.handle, event.handle, 0)
+
+    def synchronize(self) -> None:
+        self.gpu.call("cuStreamSynchronize", self.handle)
+
+    def milliseconds(self, enqueue: Callable[[], None]) -> float:
+        """The device's time from before to after what `enqueue` puts on this stream."""
+        with Event(self.gpu, _EVENT_DEFAULT) as start, Event(self.gpu, _EVENT_DEFAULT) as stop:
+            self.gpu.call("cuEventRecord", start.handle, self.handle)
+            enqueue()
+            self.gpu.call("cuEventRecord", stop.handle, self.handle)
+            self.gpu.call("cuEventSynchronize", stop.handle)
+            return float(self.gpu.call("cuEventElapsedTime", start.handle, stop.handle))

@@ -1,0 +1,59 @@
+"""Loads the CUDA driver, and turns its status codes into errors."""
+
+import functools
+from typing import Any
+
+from camshaft.core.errors import DeviceError
+
+_OUT_OF_MEMORY = 2
+_NO_DEVICE = 100
+_DRIVER_TOO_OLD = {35, 200, 209, 222}  # Insufficient driver, invalid image, no binary, unsupported PTX.
+
+
+class OutOfMemoryError(DeviceError):
+    """The driver could not allocate."""
+
+
+@functools.cache
+def bindings() -> Any:
+    """`cuda.bindings.driver`, initialised. Raises `DeviceError` if this machine has no usable GPU."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError(
+            "The cuda-bindings package is not installed.", "Run `pip install cuda-bindings`."
+        ) from error
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(
+            "No NVIDIA driver was found.",
+            "If the machine has a GPU, install its driver, and start containers with `--gpus all`.",
+        ) from error
+    if int(status) == _NO_DEVICE:
+        raise DeviceError("The NVIDIA driver sees no GPU.", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
+    if int(status):
+        raise DeviceError(
+            f"The NVIDIA driver did not start: {status.name}.", "Check that `nvidia-smi` works."
+        )
+    return driver
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Call the driver. Gives None, the call's one result, or a list of its results."""
+    try:
+        status, *results = getattr(bindings(), name)(*arguments)
+    except RuntimeError as error:  # How the bindings report a function that the driver lacks.
+        raise DeviceError(f"The NVIDIA driver cannot do {name}: {error}", "Upgrade the driver.") from error
+    if int(status):
+        raise _failure(name, status)
+    return results[0] if len(results) == 1 else results or None
+
+
+def _failure(name: str, status: Any) -> DeviceError:
+    cause = f"The CUDA driver refused {name}: {status.name}."
+    if int(status) == _OUT_OF_MEMORY:
+        return OutOfMemoryError(cause, "Close other contexts, or other programs that use the GPU.")
+    if int(status) in _DRIVER_TOO_OLD:
+        return DeviceError(cause, "The driver may be older than the kernels' CUDA version: upgrade it.")
+    return DeviceError(cause, "Restart the process. If it happens again, see `camshaft doctor`.")

@@ -1,0 +1,42 @@
+"""An engine's weights and kernels on one GPU, which all its contexts there share."""
+
+import itertools
+
+from camshaft.core.errors import DeviceError
+from camshaft.engine.contents import Contents
+from camshaft.engine.file import aligned
+from camshaft.engine.plan import Plan
+from camshaft.runtime.cuda.driver import Gpu
+
+
+def plans_for(contents: Contents, gpu: Gpu) -> dict[int, Plan]:
+    """The plan for each profile on `gpu`. Empty unless every profile has one."""
+    plans = {plan.profile: plan for plan in contents.plans if plan.target == gpu.target}
+    return plans if len(plans) == len(contents.profiles) else {}
+
+
+def no_plan_for(contents: Contents, gpu: Gpu) -> DeviceError:
+    targets = ", ".join(dict.fromkeys(plan.target for plan in contents.plans))
+    has = f"has GPU code for {targets} only" if targets else "has no GPU code"
+    return DeviceError(
+        f"The engine {has}, and this machine's GPU is {gpu}.",
+        f"Build it again on this machine, or anywhere with `--target {gpu.target}`.",
+    )
+
+
+class Resident:
+    def __init__(self, contents: Contents, gpu: Gpu) -> None:
+        self.plans = plans_for(contents, gpu)
+        if not self.plans:
+            raise no_plan_for(contents, gpu)
+        self.functions = {
+            profile: [gpu.load(program) for program in plan.programs] for profile, plan in self.plans.items()
+        }
+        # An engine file stores equal weights as one blob, so profiles share them here too.
+        blobs = list(dict.fromkeys(blob for plan in self.plans.values() for blob in plan.weights))
+        *offsets, total = itertools.accumulate((aligned(blob.size) for blob in blobs), initial=0)
+        self._memory = gpu.allocate(total)
+        self.weights = {blob: self._memory.address + at for blob, at in zip(blobs, offsets, strict=True)}
+        with gpu.stream() as stream:
+            for blob, address in self.weights.items():
+                stream.upload(address, blob.read())

@@ -1,0 +1,37 @@
+"""The kernel calls that a plan makes at given sizes."""
+
+from dataclasses import dataclass
+
+from camshaft.core.errors import InputError
+from camshaft.core.index import evaluate
+from camshaft.core.shapes import Sizes, concrete, format_shape
+from camshaft.engine.plan import Plan
+
+
+@dataclass(frozen=True)
+class Call:
+    launch: int
+    program: int
+    blocks: int
+    buffers: tuple[int, ...]
+    """The launch's buffers and then the variant's, as the kernel takes them."""
+    symbols: tuple[int, ...]
+    """A value for each of the program's symbols."""
+
+
+def schedule(plan: Plan, sizes: Sizes) -> list[Call]:
+    """The calls to make, in order. Raises `InputError` if the graph cannot take these sizes."""
+    for condition in plan.conditions:
+        if evaluate(condition.must_not_be_negative, sizes) < 0:
+            shapes = ", ".join(f"{p.name}:{format_shape(concrete(p.shape, sizes))}" for p in plan.inputs)
+            raise InputError(
+                f"The model cannot take the shapes {shapes}: {condition.reason.rstrip('.')}.",
+                "Pad or resize the inputs to sizes that meet this.",
+            )
+    calls = []
+    for number, launch in enumerate(plan.launches):
+        variant = launch.variant_at(sizes)
+        if blocks := evaluate(variant.blocks, sizes):
+            symbols = tuple(sizes[symbol] for symbol in plan.programs[variant.program].symbols)
+            calls.append(Call(number, variant.program, blocks, launch.buffers + variant.scratch, symbols))
+    return calls
