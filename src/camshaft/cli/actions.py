@@ -1,0 +1,85 @@
+"""`camshaft [NETWORK] gen_trt_engine|evaluate|inference`."""
+
+import contextlib
+import json
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from camshaft.workflow.names import ANY_NETWORK, TAO_NETWORKS, Action
+
+_SUMMARIES = {
+    Action.GEN_TRT_ENGINE: "Build an engine from the ONNX model that a spec names.",
+    Action.EVALUATE: "Score an engine on a spec's labelled images.",
+    Action.INFERENCE: "Write an engine's predictions for a spec's images.",
+}
+_EPILOG = "A network's name may come before the action: camshaft classification_pyt evaluate -e spec.yaml"
+
+SpecFile = Annotated[
+    Path, typer.Option("-e", "--experiment_spec_file", metavar="SPEC", help="The YAML spec.", readable=False)
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Values that replace the spec's.")
+]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="D", help="cuda, cuda:N, cpu or emulator. Default: the spec's GPU, else the CPU."),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check the spec and print it resolved; open nothing that it names.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    _add_actions(app, None, "Spec-driven actions")
+    for name in (*TAO_NETWORKS, ANY_NETWORK):
+        group = typer.Typer(help=f"The spec-driven actions for {name}.", no_args_is_help=True)
+        _add_actions(group, None if name == ANY_NETWORK else name, None)
+        app.add_typer(group, name=name, hidden=True)
+
+
+def _add_actions(app: typer.Typer, network: str | None, panel: str | None) -> None:
+    for action, summary in _SUMMARIES.items():
+        app.command(action.value, help=summary, epilog=_EPILOG, rich_help_panel=panel)(
+            _command(action, network)
+        )
+
+
+def _command(action: Action, network: str | None) -> Callable[..., None]:
+    def command(
+        spec: SpecFile, overrides: Overrides = None, device: Device = None, dry_run: DryRun = False
+    ) -> None:
+        from camshaft.workflow import actions
+        from camshaft.workflow.document import Document
+
+        document = Document(spec, overrides or ())
+        if dry_run:
+            typer.echo(actions.dry_run(action, document, network), nl=False)
+            return
+        with _unwinding_when_terminated():
+            metrics = actions.perform(action, document, network, device)
+        if metrics:
+            typer.echo(json.dumps(metrics, indent=2))
+
+    return command
+
+
+@contextlib.contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """A scheduler's SIGTERM would otherwise end the process with no FAILURE record and a partial file."""
+
+    def stop(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,84 @@
+"""Finding image files, and decoding them to 8-bit RGB or grey."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from camshaft.core.errors import FileError, InputError
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_LARGEST_16_BIT = 65535
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_images(location: Path) -> list[Path]:
+    """The images in a folder and all below it, sorted; or the one image that `location` is."""
+    if location.is_file():
+        return [location]
+    images: list[Path] = []
+    others: list[Path] = []
+    for parent, folders, names in os.walk(location, onerror=_refuse_folder, followlinks=True):
+        folder = Path(parent)
+        folders[:] = [name for name in folders if not is_hidden(name) and not _loops(folder / name)]
+        for path in (folder / name for name in names if not is_hidden(name)):
+            (images if path.suffix.lower() in SUFFIXES else others).append(path)
+    if not images:
+        raise InputError(
+            f"There are no images in {location}.", f"Name a folder of {', '.join(SUFFIXES)} files."
+        )
+    if others:
+        log.info("Passing over %d files with no image suffix, such as %s.", len(others), min(others))
+    return sorted(images, key=str)
+
+
+def read_image(path: Path, mode: Literal["RGB", "L"]) -> Image.Image:
+    """The pixels as they are stored, as training loaders read them: alpha and EXIF rotation are ignored."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            image.load()
+            return _to_8_bits(image).convert(mode)
+    except UnidentifiedImageError as error:
+        raise _unreadable(path, "it is empty, or not an image in a supported format") from error
+    except Exception as error:  # Pillow's decoders report damage through many types.
+        raise _unreadable(path, getattr(error, "strerror", None) or str(error).rstrip(".")) from error
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    if image.mode == "P":
+        return image.convert("RGBA")  # Straight to RGB, a palette with transparency draws a warning.
+    if not image.mode.startswith(("I", "F")):
+        return image
+    # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
+    samples = np.asarray(image)
+    if image.mode == "F" or samples.min() < 0 or samples.max() > _LARGEST_16_BIT:
+        raise ValueError("its samples are neither 8-bit nor 16-bit integers, so their range is unknown")
+    return Image.fromarray(np.rint(samples * (255 / _LARGEST_16_BIT)).astype(np.uint8))
+
+
+def _unreadable(path: Path, reason: str) -> InputError:
+    return InputError(
+        f"Cannot read the image {path}: {reason}.",
+        "Replace it with a whole JPEG or PNG file, or move it out of the folder.",
+    )
+
+
+def _loops(folder: Path) -> bool:
+    """Whether `folder` is a link to a folder that the walk came through."""
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.parents)
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise FileError(
+        f"Cannot list the images in {error.filename}: {error.strerror}.",
+        "Name a folder that exists and that you can read.",
+    ) from error

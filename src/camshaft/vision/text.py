@@ -1,0 +1,30 @@
+"""Text files as editors and shells on any system save them."""
+
+import codecs
+from pathlib import Path
+
+from camshaft.core.errors import FileError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def read_text(path: Path, role: str) -> str:
+    """The text of `path`, which errors call "the `role`". UTF-8, unless its first bytes say otherwise."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise FileError(f"Cannot read the {role} {path}: {error.strerror}.", "Check the path.") from error
+    encoding = next((name for name, marks in _MARKS.items() if data.startswith(marks)), "utf-8-sig")
+    remedy = "Check the path, or save the file again as UTF-8."
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(f"Line {line} of the {role} {path} is not UTF-8 text.", remedy) from error
+    if "\0" in text:
+        raise FileError(f"The {role} {path} is not UTF-8 text.", remedy)
+    return text.removesuffix("\x1a")  # The end-of-file mark of old Windows tools.

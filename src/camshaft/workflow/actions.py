@@ -1,0 +1,115 @@
+"""An action from start to finish: the spec, the network, the work and the record of it."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from camshaft import api
+from camshaft.core.errors import Error, OptionError
+from camshaft.runtime.cuda.driver import gpus
+from camshaft.vision.task import Metrics
+from camshaft.workflow.document import (
+    Document,
+    MissingValueError,
+    Unreadable,
+    leaves,
+    resolve,
+    to_yaml,
+    with_defaults,
+)
+from camshaft.workflow.names import Action
+from camshaft.workflow.networks.table import DEFAULT_NETWORK, find_network
+from camshaft.workflow.results import Results, results_folder, verdict_logged
+from camshaft.workflow.running import run_task
+from camshaft.workflow.section import absolute
+
+log = logging.getLogger(__name__)
+
+
+def perform(action: Action, document: Document, network: str | None, device: str | None) -> Metrics:
+    """Carry out `action`, and return the figures that it recorded."""
+    try:
+        results = Results(results_folder(document, action), action)
+    except Error:
+        with verdict_logged():
+            # Whatever else is wrong may be why no folder is named.
+            document.raise_problems()
+            schema = find_network(_named_network(document, network) or DEFAULT_NETWORK)
+            schema.parse(resolve(with_defaults(document.tree, schema.defaults())))
+            raise
+    with results.recording():
+        document.raise_problems()
+        network = _named_network(document, network) or _engine_network(document, action) or _default_network()
+        results.start(network)
+        schema = find_network(network)
+        tree = with_defaults(document.tree, schema.defaults())
+        spec = schema.parse(resolve(tree))
+        results.write_spec(tree, document.path)
+        if action is Action.GEN_TRT_ENGINE:
+            from camshaft.workflow.building import generate_engine  # It alone needs ONNX.
+
+            with _verbosity(spec.gen_trt_engine.verbose):
+                generate_engine(spec, network, device or _device(spec.gen_trt_engine.gpu_id))
+            return {}
+        section = spec.running(action)
+        engine = api.load(section.trt_engine)
+        if engine.network not in (None, network):
+            raise OptionError(
+                f"The engine {section.trt_engine} was built for {engine.network}, not {network}.",
+                "Name that network, or leave the name out.",
+            )
+        metrics = run_task(spec, action, engine, device or _device(max(section.gpu_ids)), results)
+        results.set_kpi(metrics)
+        log.info("Results: %s.", ", ".join(f"{name} {value:g}" for name, value in metrics.items()))
+        return metrics
+
+
+def dry_run(action: Action, document: Document, network: str | None) -> str:
+    """The spec, validated and resolved, as YAML that ends with a list of what `action` still lacks."""
+    with verdict_logged():
+        document.raise_problems()
+        schema = find_network(_named_network(document, network) or _default_network())
+        tree = resolve(with_defaults(document.tree, schema.defaults()))
+        schema.parse(tree)
+        missing = []
+        try:
+            results_folder(document, action)
+        except MissingValueError as error:
+            missing.append(error.key)
+        for key, value in leaves(tree):
+            if isinstance(value, Unreadable) and schema.may_read(action, key):
+                if not isinstance(value.error, MissingValueError):
+                    raise value.error
+                missing.append(value.error.key)
+        listing = "".join(f"#   {key}\n" for key in dict.fromkeys(missing))
+        return to_yaml(tree) + (f"# Still missing for {action}:\n{listing}" if missing else "")
+
+
+def _named_network(document: Document, given: str | None) -> str | None:
+    return given or document.text_at("model_name")
+
+
+def _engine_network(document: Document, action: Action) -> str | None:
+    path = None if action is Action.GEN_TRT_ENGINE else document.text_at(f"{action}.trt_engine")
+    return api.load(absolute(path)).network if path else None
+
+
+def _default_network() -> str:
+    log.info("No network is named, so this is taken to be %s.", DEFAULT_NETWORK)
+    return DEFAULT_NETWORK
+
+
+def _device(gpu_id: int) -> str | None:
+    """Every spec names a GPU, so on a machine with none that is no demand for one."""
+    return f"cuda:{gpu_id}" if gpu_id and gpus() else None
+
+
+@contextlib.contextmanager
+def _verbosity(verbose: bool) -> Iterator[None]:
+    package = logging.getLogger("camshaft")
+    level = package.level
+    package.setLevel(logging.DEBUG if verbose else level)
+    try:
+        yield
+    finally:
+        package.setLevel(level)

@@ -1,0 +1,239 @@
+"""A spec as it is written: YAML, then the command line's overrides, with `???` and `${...}` in it."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
+
+from camshaft.core.errors import Error, OptionError
+from camshaft.vision.text import read_text
+
+Tree = dict[Any, Any]
+MISSING = "???"
+_OVERRIDE = re.compile(r"(?P<sign>~|\+{0,2})(?P<key>[\w-]+(?:\.[\w-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
+_REFERENCE = re.compile(r"(?<!\\)\$\{([\w.-]+)\}")
+_WORDS = {"null": None, "true": True, "false": False}
+
+
+class MissingValueError(OptionError):
+    def __init__(self, key: str) -> None:
+        super().__init__(
+            f"The spec gives no value for {key}.", f"Set it there, or add {key}=VALUE to the command."
+        )
+        self.key = key
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A value that is `???` or a broken reference: an error, but only for whoever reads it."""
+
+    text: Any
+    """As it is written."""
+    error: OptionError
+
+
+class Document:
+    """Reading goes on past a problem, so that even a broken spec can tell where to record its failure."""
+
+    def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
+        self.path = path
+        self.tree: Tree = {}
+        self._problems: list[Error] = []
+        try:
+            self.tree = _read(path)
+        except Error as error:
+            self._problems.append(error)
+        for override in overrides:
+            try:
+                _apply(self.tree, override)
+            except Error as error:
+                self._problems.append(error)
+        _hide_keys(self.tree)
+
+    def raise_problems(self) -> None:
+        if self._problems:
+            raise self._problems[0]
+
+    def text_at(self, key: str) -> str | None:
+        """One setting, for decisions that come before the schema is known. None if it is unset or empty."""
+        value: Any = resolve(self.tree)
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if isinstance(value, Unreadable) and value.text != MISSING:
+            raise value.error
+        return str(value) if type(value) in (str, int, float) and value != "" else None
+
+
+def with_defaults(tree: Tree, defaults: Tree) -> Tree:
+    """An empty section keeps its defaults, and a required value that is left empty stays missing."""
+    merged = copy.deepcopy(defaults)
+    for key, value in tree.items():
+        default = merged.get(key)
+        if isinstance(default, dict) and isinstance(value, dict):
+            merged[key] = with_defaults(value, default)
+        elif key not in merged or value not in (None, ""):
+            merged[key] = value
+    return merged
+
+
+def resolve(tree: Tree) -> Tree:
+    """`tree` with its references followed, and an Unreadable wherever that fails."""
+    return _resolve(OmegaConf.create(tree), tree, "", dict(leaves(tree)))
+
+
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def to_yaml(tree: Tree) -> str:
+    def written(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: written(item) for key, item in value.items()}
+        return value.text if isinstance(value, Unreadable) else value
+
+    return OmegaConf.to_yaml(written(tree))
+
+
+def _resolve(node: DictConfig, tree: Tree, prefix: str, values: dict[str, Any]) -> Tree:
+    resolved: Tree = {}
+    for name, written in tree.items():
+        key = f"{prefix}{name}"
+        if isinstance(written, dict):
+            resolved[name] = _resolve(node[name], written, f"{key}.", values)
+        elif source := _missing_source(key, values):
+            resolved[name] = Unreadable(written, MissingValueError(source))
+        else:
+            resolved[name] = _follow(node, name, key, written)
+    return resolved
+
+
+def _follow(node: DictConfig, name: Any, key: str, written: Any) -> Any:
+    try:
+        value = node[name]
+        if OmegaConf.is_config(value):
+            return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    except (OmegaConfBaseException, RecursionError) as error:
+        cause = f"Cannot resolve {key}, which is {written}: {_first_line(error)}."
+        remedy = "A reference names a key from the spec's root, as in ${dataset.root_dir}."
+        return Unreadable(written, OptionError(cause, remedy))
+    return value
+
+
+def _missing_source(key: str, values: dict[str, Any], via: tuple[str, ...] = ()) -> str | None:
+    """The `???` that `key` is or refers to. Inside other text, an empty value is missing too: `None/val`."""
+    value = values[key]
+    embedded = any(not _REFERENCE.fullmatch(str(values[referrer])) for referrer in via)
+    if value == MISSING or (embedded and value in (None, "")):
+        return key
+    targets = (to for to in _REFERENCE.findall(str(value)) if to in values and to not in via)
+    return next(filter(None, (_missing_source(to, values, (*via, key)) for to in targets)), None)
+
+
+def _read(path: Path) -> Tree:
+    tree = _parse(read_text(path, "spec"), f"The spec {path}")
+    if not isinstance(tree, dict):
+        raise OptionError(f"The spec {path} is a list.", "A spec is a YAML mapping: `key: value` lines.")
+    if len(tree) == 1 and None in tree.values() and " " in str(*tree):
+        raise OptionError(f"The spec {path} is plain text.", "A spec is a YAML mapping: `key: value` lines.")
+    return tree
+
+
+def _parse(text: str, subject: str) -> Any:
+    try:
+        return OmegaConf.to_container(OmegaConf.create(text))
+    except yaml.MarkedYAMLError as error:
+        # The parser's own message quotes the line, which may hold a key.
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
+        raise OptionError(
+            f"{subject} is not valid YAML{line}: {error.problem}.",
+            "Indent with spaces, give each key once, and put unusual values in single quotes.",
+        ) from None
+    except GrammarParseError as error:
+        raise OptionError(
+            f"{subject} has a malformed reference in {error.full_key}.", "Write it as ${section.key}."
+        ) from None
+    except (
+        yaml.YAMLError,
+        OmegaConfBaseException,
+        ValueError,
+        AssertionError,
+        OSError,
+    ) as error:
+        raise OptionError(
+            f"{subject} cannot be read: {_first_line(error) or 'it holds a single value'}.",
+            "A spec is a YAML mapping of text, numbers and lists.",
+        ) from None
+
+
+def _apply(tree: Tree, override: str) -> None:
+    """Hydra's `+` and `++` need no meaning of their own: the schema judges every key afterwards."""
+    match = _OVERRIDE.fullmatch(override)
+    if match is None or (match["value"] is None and match["sign"] != "~"):
+        raise OptionError(
+            f"{override.partition('=')[0]!r} is not an override.",
+            "Write section.key=value with no spaces around `=`, or ~section.key to remove a key.",
+        )
+    key, removing = match["key"], match["sign"] == "~"
+    value = None if removing else _parse_value(key, match["value"])
+    *parents, last = key.split(".")
+    node: Any = tree
+    for part in parents:
+        place = _place(node, part, key)
+        if isinstance(node, dict) and node.get(place) in (None, MISSING):
+            node[place] = {}
+        node = node[place]
+    place = _place(node, last, key)
+    if removing and isinstance(node, dict) and place not in node:
+        raise OptionError(f"Cannot remove {key}: the spec does not have it.", "Check its spelling.")
+    if removing:
+        del node[place]
+    elif isinstance(value, dict) and isinstance(node, dict) and isinstance(node.get(place), dict):
+        node[place] = with_defaults(value, node[place])
+    else:
+        node[place] = value
+
+
+def _place(node: Any, part: str, key: str) -> Any:
+    if isinstance(node, dict):
+        return part
+    if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+        return int(part)
+    raise OptionError(
+        f"Cannot override {key}: what comes before {part!r} is a value, with no such part.",
+        "Override that whole value instead.",
+    )
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """Lists, mappings and quoted text are YAML. Anything else stays as typed: `1.10` may name a folder."""
+    subject = f"The override of {key}"
+    if text.startswith(("[", "{", "'", '"')):
+        return _parse(f"value: {text}", subject)["value"]
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        number = float(text) if "." in text else int(text)
+        return number if str(number) == text else text
+    return _parse(yaml.safe_dump({key: text}), subject)[key] if "${" in text else text
+
+
+def _hide_keys(node: Any) -> None:
+    """Nothing here decrypts, so the key is dropped before it can reach a file or a terminal."""
+    if isinstance(node, dict) and node.get("encryption_key") not in (None, "", MISSING):
+        node["encryption_key"] = "<hidden>"
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _hide_keys(child)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

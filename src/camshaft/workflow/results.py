@@ -1,0 +1,125 @@
+"""An action's results folder: its status records, its log, and the spec that it ran."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from camshaft.core import errors
+from camshaft.core.files import write_atomically
+from camshaft.vision.task import Metrics
+from camshaft.workflow.document import Document, MissingValueError, Tree, to_yaml
+from camshaft.workflow.names import Action
+from camshaft.workflow.section import absolute
+
+log = logging.getLogger(__name__)
+
+# Tools that watch TAO's status files know a failure's kind by these openings.
+_FAILURE_KINDS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], str], ...] = (
+    ((KeyboardInterrupt, SystemExit), "User/System interruption"),
+    (errors.OptionError, "Configuration error"),
+    (errors.UnsupportedError, "Feature not implemented"),
+    ((errors.FileError, OSError), "File system error"),
+    ((errors.InputError, errors.ModelError, errors.EngineError), "Parameter validation error"),
+    (BaseException, "Runtime error"),
+)
+
+
+def results_folder(document: Document, action: Action) -> Path:
+    if own := document.text_at(f"{action}.results_dir"):
+        return absolute(own)
+    if shared := document.text_at("results_dir"):
+        return absolute(shared) / action.word
+    raise MissingValueError("results_dir")
+
+
+class Results:
+    def __init__(self, folder: Path, action: Action) -> None:
+        self.folder = folder
+        self._action = action
+        self._kpi: Metrics = {}
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Copy the log into the folder, and end `status.json` with the block's outcome, whatever it is."""
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = logging.FileHandler(self.folder / "log.txt", encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        package = logging.getLogger("camshaft")
+        package.addHandler(file)
+        try:
+            with verdict_logged():
+                try:
+                    yield
+                except BaseException as error:
+                    self._record_failure(error, file)
+                    raise
+                self._record("SUCCESS", f"{self._action.word.capitalize()} finished successfully.")
+        finally:
+            package.removeHandler(file)
+            file.close()
+
+    def start(self, network: str) -> None:
+        self._record("STARTED", f"Starting {network} {self._action.word}.")
+
+    def write_spec(self, tree: Tree, source: Path) -> None:
+        path = self.folder / "experiment.yaml"
+        if path.exists() and path.samefile(source):
+            path = self.folder / "experiment.merged.yaml"  # The user's own file is never replaced.
+        write_atomically(path, to_yaml(tree).encode(errors="backslashreplace"))
+
+    def write_metrics(self, metrics: Metrics) -> None:
+        write_atomically(self.folder / "results.json", json.dumps(metrics, indent=2) + "\n")
+
+    def set_kpi(self, metrics: Metrics) -> None:
+        self._kpi = metrics
+
+    def _record_failure(self, error: BaseException, file: logging.Handler) -> None:
+        kind = next(words for kinds, words in _FAILURE_KINDS if isinstance(error, kinds))
+        reason = str(error) if isinstance(error, errors.Error | OSError) else repr(error)
+        if not isinstance(error, Exception):
+            reason = "The action was stopped by a signal."
+        message = f"{kind}: {' '.join(reason.splitlines())}"
+        # The terminal hears of the error from whoever catches it; only the file needs telling.
+        trace = (type(error), error, error.__traceback__) if isinstance(error, Exception) else None
+        expected = isinstance(error, errors.Error)
+        file.handle(log.makeRecord(log.name, logging.ERROR, "", 0, message, (), None if expected else trace))
+        with contextlib.suppress(errors.FileError):  # A full disk must not hide the first error.
+            self._record("FAILURE", message, "ERROR")
+
+    def _record(self, status: str, message: str, verbosity: str = "INFO") -> None:
+        now = datetime.now()
+        record = {
+            "date": f"{now.month}/{now.day}/{now.year}",
+            "time": f"{now.hour}:{now.minute}:{now.second}",
+            "status": status,
+            "verbosity": verbosity,
+            "message": message,
+        }
+        line = json.dumps({**record, "kpi": self._kpi} if self._kpi else record)
+        with self._writing(), (self.folder / "status.json").open("a", encoding="utf-8") as stream:
+            stream.write(f"{line}\n")
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise errors.FileError(
+                f"Cannot write to the results folder {self.folder}: {error.strerror}.",
+                "Add results_dir=FOLDER to the command, naming a folder that you can write to.",
+            ) from error
+
+
+@contextlib.contextmanager
+def verdict_logged() -> Iterator[None]:
+    """Log the line that scripts written for TAO look for."""
+    try:
+        yield
+    except BaseException:
+        log.info("Execution status: FAIL")
+        raise
+    log.info("Execution status: PASS")

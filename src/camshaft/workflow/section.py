@@ -1,0 +1,147 @@
+"""The base of a spec's typed sections, and how a document is held to them."""
+
+import difflib
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+
+from camshaft.core.errors import OptionError
+from camshaft.workflow.document import MISSING, Tree, Unreadable
+
+log = logging.getLogger(__name__)
+
+
+def absolute(path: str) -> Path:
+    """Links are left alone: a linked class folder is known by its own name."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def _to_path(value: Any) -> Path:
+    if type(value) not in (str, int, float):
+        raise ValueError("Input should be a path")
+    return absolute(str(value))
+
+
+Location = Annotated[Path, BeforeValidator(_to_path)]
+Count = Annotated[int, Field(gt=0)]
+GpuIndex = Annotated[int, Field(ge=0)]
+
+
+class Section(BaseModel):
+    """Reading a field whose value is `???` raises the error that names it."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    unused: ClassVar[str] = ""
+    """TAO's keys here that camshaft has no use for, separated by spaces."""
+    shared_with_training: ClassVar[bool] = False
+    """Its keys change with each TAO release, so an unknown one that looks like no slip is only a warning."""
+
+    @classmethod
+    def defaults(cls) -> Tree:
+        sections = cls._sections()
+        return {
+            name: sections[name].defaults()
+            if name in sections
+            else MISSING
+            if field.is_required()
+            else field.get_default(call_default_factory=True)
+            for name, field in cls.model_fields.items()
+        }
+
+    @classmethod
+    def parse(cls, tree: Tree) -> Self:
+        """`tree` is resolved and has its defaults. One error lists all that is wrong with it."""
+        problems = list(cls._unknown_keys(tree, ""))
+        try:
+            section = cls.model_validate(tree)
+        except ValidationError as error:
+            problems += dict.fromkeys(map(_describe, error.errors()))
+        if problems:
+            raise OptionError("\n".join(problems), "Correct the spec, or the override on the command line.")
+        return section
+
+    def is_readable(self, name: str) -> bool:
+        return not isinstance(self.__dict__[name], Unreadable)
+
+    if not TYPE_CHECKING:  # It would let any attribute through the type checker.
+
+        def __getattribute__(self, name):
+            value = super().__getattribute__(name)
+            if isinstance(value, Unreadable):
+                raise value.error
+            return value
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _validate(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if isinstance(value, Unreadable):
+            return value
+        items = value if isinstance(value, list) else [value]
+        if (
+            any(isinstance(item, bool) for item in items)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("Input should not be true or false")  # Pydantic would take it for 1 or 0.
+        return handler(value)
+
+    @classmethod
+    def _sections(cls) -> dict[str, type["Section"]]:
+        kinds = {name: field.annotation for name, field in cls.model_fields.items()}
+        return {
+            name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Section)
+        }
+
+    @classmethod
+    def dotted_keys(cls) -> Iterator[str]:
+        yield from cls.model_fields
+        for name, section in cls._sections().items():
+            yield from (f"{name}.{key}" for key in section.dotted_keys())
+
+    @classmethod
+    def _unknown_keys(cls, tree: Tree, prefix: str) -> Iterator[str]:
+        known = [*cls.model_fields, *cls.unused.split()]
+        sections = cls._sections()
+        for key, value in tree.items():
+            if key in sections and isinstance(value, dict):
+                yield from sections[key]._unknown_keys(value, f"{prefix}{key}.")
+            if key in known:
+                continue
+            deeper = [path for path in cls.dotted_keys() if path == key or path.endswith(f".{key}")]
+            if meant := deeper or similar(str(key), known):
+                choices = " or ".join(prefix + name for name in meant)
+                yield f"Unknown key {prefix}{key}. Did you mean {choices}?"
+            elif cls.shared_with_training:
+                log.warning("The spec's key %s%s is unknown, and has no effect.", prefix, key)
+            else:
+                yield f"Unknown key {prefix}{key}. The keys there are {', '.join(cls.model_fields)}."
+
+
+def similar(word: str, known: list[str]) -> list[str]:
+    """The one of `known` that `word` is likely a slip for, if any."""
+    word = word.lower()
+    swapped = [name for name in known if sorted(name) == sorted(word)]
+    return swapped[:1] or difflib.get_close_matches(word, known, n=1, cutoff=0.75)
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if problem["type"] == "model_type":
+        reason = "it should be a section of keys"
+    if problem["type"] == "value_error" and isinstance(problem["input"], dict):
+        return f"In {key}, {reason}."
+    return f"{key} is {problem['input']!r}, but {reason[0].lower()}{reason[1:]}."

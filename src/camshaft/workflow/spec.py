@@ -1,0 +1,160 @@
+"""The sections that every network's spec has, and what a network adds to them."""
+
+import abc
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from camshaft.vision import recipe
+from camshaft.vision.task import Task
+from camshaft.workflow.names import Action
+from camshaft.workflow.section import Count, GpuIndex, Location, Section
+
+_PRECISIONS = {"fp32": "tf32"}  # As in TensorRT, FP32 allows TF32.
+_LARGEST_WORKSPACE_IN_GIB = 64
+
+
+def _unless_automatic(size: int) -> int | None:
+    if size == 0 or size < -1:
+        raise ValueError("it should be at least 1, or -1 to leave it open")
+    return None if size == -1 else size
+
+
+BatchSize = Annotated[int, AfterValidator(_unless_automatic)]
+
+
+class Calibration(Section):
+    unused = "cal_image_dir cal_cache_file cal_batch_size cal_batches"
+
+
+class TensorRT(Section):
+    data_type: Annotated[Literal["fp32", "fp16", "bf16", "int8"], recipe.AnyCase] = "fp32"
+    workspace_size: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1024
+    min_batch_size: Count = 1
+    opt_batch_size: Count = 1
+    max_batch_size: Count = 1
+    layers_precision: list[str] = Field(default_factory=list)
+    calibration: Calibration
+
+    @property
+    def precision(self) -> str:
+        return _PRECISIONS.get(self.data_type, self.data_type)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """TAO reads MiB for some networks and GiB for others; the magnitude tells which is meant."""
+        return int(
+            self.workspace_size * 2 ** (30 if self.workspace_size <= _LARGEST_WORKSPACE_IN_GIB else 20)
+        )
+
+    @property
+    def batch_sizes(self) -> tuple[int, int, int]:
+        return self.min_batch_size, self.opt_batch_size, self.max_batch_size
+
+    @model_validator(mode="after")
+    def _batch_sizes_ascend(self) -> Self:
+        names = ("min_batch_size", "opt_batch_size", "max_batch_size")
+        if all(map(self.is_readable, names)) and list(self.batch_sizes) != sorted(self.batch_sizes):
+            raise ValueError(f"{' <= '.join(names)} must hold, but they are {self.batch_sizes}")
+        return self
+
+
+class GenTrtEngine(Section):
+    unused = "batch_size"
+
+    onnx_file: Location
+    trt_engine: Location
+    results_dir: Location | None = None
+    gpu_id: GpuIndex = 0
+    verbose: bool = False
+    timing_cache: Location | None = None
+    input_channel: Count | None = None
+    input_height: Count | None = None
+    input_width: Count | None = None
+    tensorrt: TensorRT
+
+
+class Running(Section):
+    """`evaluate` or `inference`."""
+
+    unused = "checkpoint num_gpus num_nodes input_width input_height is_quantized vis_after_n_batches"
+
+    trt_engine: Location
+    results_dir: Location | None = None
+    batch_size: BatchSize | None = None
+    gpu_ids: Annotated[list[GpuIndex], Field(min_length=1), recipe.OneOrMore] = Field(
+        default_factory=lambda: [0]
+    )
+
+
+class Preprocess(Section):
+    """Any part of a Recipe."""
+
+    resize: recipe.Resize | None = None
+    size: recipe.Extent | None = None
+    interpolation: recipe.Interpolation | None = None
+    crop: recipe.Extent | None = None
+    scale: recipe.Scale | None = None
+    mean: recipe.Mean | None = None
+    std: recipe.Std | None = None
+    channel_order: recipe.ChannelOrder | None = None
+    layout: recipe.Layout | None = None
+
+
+class Spec(Section):
+    """A network is a subclass: it adds its own sections, and maps their keys onto a task."""
+
+    shared_with_training = True
+    unused = "encryption_key train export prune distill quantize dataset_convert wandb"
+
+    default_recipe: ClassVar[dict[str, Any]]
+    image_keys: ClassVar[dict[Action, str]]
+    """The key that names the images, for `evaluate` and for `inference`."""
+
+    model_name: str | None = None
+    results_dir: Location | None = None
+    gen_trt_engine: GenTrtEngine
+    evaluate: Running
+    inference: Running
+    preprocess: Preprocess
+
+    model_config = Section.model_config | {"protected_namespaces": ()}
+
+    @abc.abstractmethod
+    def task(self, action: Action) -> Task: ...
+
+    def running(self, action: Action) -> Running:
+        return self.evaluate if action is Action.EVALUATE else self.inference
+
+    def images(self, action: Action) -> Path:
+        value: Any = self
+        for part in self.image_keys[action].split("."):
+            value = getattr(value, part)
+        return Path(value)
+
+    def batch_size(self, action: Action) -> int | None:
+        return self.running(action).batch_size
+
+    def training_size(self) -> int | None:
+        """The side of the images in training, for a model that leaves its height and width open."""
+        return None
+
+    def stated_recipe(self) -> dict[str, Any]:
+        """The parts of the recipe that the spec itself gives."""
+        return stated(self.preprocess)
+
+    @classmethod
+    def may_read(cls, action: Action, key: str) -> bool:
+        """Whether `key` can matter to `action`. The results folder has rules of its own."""
+        section = key.partition(".")[0]
+        if key not in cls.dotted_keys() or key.endswith("results_dir") or key == "model_name":
+            return False
+        if section in list(Action):
+            return section == action
+        return key not in cls.image_keys.values() or key == cls.image_keys.get(action)
+
+
+def stated(section: Section) -> dict[str, Any]:
+    values = {name: getattr(section, name) for name in type(section).model_fields}
+    return {name: value for name, value in values.items() if value is not None}
