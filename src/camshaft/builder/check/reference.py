@@ -1,0 +1,67 @@
+"""The oracle: ONNX Runtime on the model as the user gave it."""
+
+import re
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from camshaft.builder.check.decisions import kind_of
+from camshaft.builder.check.lineage import trace_outputs
+from camshaft.core.dtypes import Array
+from camshaft.graph.cleaning import flattened
+from camshaft.graph.editing import RANDOM_OPS, constant
+from camshaft.graph.loading import serialise
+from camshaft.runtime.cpu import open_session
+
+
+class Refusal(Exception):
+    """ONNX Runtime would not load the model, or would not run it on some inputs."""
+
+    def __init__(self, error: Exception) -> None:
+        message = " ".join(str(error).split())
+        found = re.search(r"while running (\w+) node\. Name:'(.*?)' Status Message: (.*)", message)
+        self.op, self.node, reason = found.groups() if found else (None, None, message)
+        # What remains after its status code and the C++ location that raised it.
+        reason = re.sub(
+            r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*? was false\. ", "", reason
+        )
+        super().__init__(
+            (f"node {self.node!r} ({self.op}) failed: {reason}" if found else reason).rstrip(". ")
+        )
+
+
+class Reference:
+    def __init__(self, original: ir.Model) -> None:
+        # Only the main graph's tensors can be read, so a decision must come out of its function.
+        inner = (node for function in original.functions.values() for node in function.all_nodes())
+        is_hidden = any(kind_of(node) or node.op_type in RANDOM_OPS for node in inner)
+        self._model = flattened(original) if is_hidden else original.clone()
+        self.lineages = trace_outputs(self._model)
+
+        graph = self._model.graph
+        probes = dict.fromkeys(value for lineage in self.lineages.values() for value in lineage.probes)
+        self._constants = {str(v.name): array for v in probes if (array := constant(v)) is not None}
+        graph.outputs.extend(
+            v for v in probes if not (v.name in self._constants or v.is_graph_output() or v.is_graph_input())
+        )
+        for value in graph.outputs:
+            if not value.is_graph_input():
+                value.shape = None  # A stale size would be taken as a fact.
+        self._names = [str(value.name) for value in graph.outputs]
+        self._optimised = True
+        try:
+            self._session = open_session(serialise(self._model))
+        except Exception as error:  # ONNX Runtime's errors have no common base.
+            raise Refusal(error) from error
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs, and every tensor that the lineages ask for, by name."""
+        try:
+            results = self._session.run(self._names, dict(inputs))
+        except Exception as error:
+            if not self._optimised:
+                raise Refusal(error) from error
+            # Its optimiser renames nodes, and the message must name one of the model's.
+            self._session, self._optimised = open_session(serialise(self._model), optimise=False), False
+            return self.run(inputs)
+        return {**self._constants, **inputs, **dict(zip(self._names, results, strict=True))}

@@ -1,0 +1,59 @@
+"""Keeps a model's versions inside what the compiler and ONNX Runtime both read."""
+
+import contextlib
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+
+from camshaft.core.errors import ModelError
+from camshaft.graph.editing import schema_of
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 26
+NEWEST_IR_VERSION = 13
+"""These two are the newest that the oldest supported ONNX Runtime loads."""
+_OLDEST_IR_VERSION = 4
+"""Before it, every initialiser had to be an input too."""
+
+_CONVERSION_ERRORS = (onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError, RuntimeError)
+
+
+def upgrade_old_opset(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), None)
+    if opset is None or opset >= OLDEST_OPSET:
+        return proto
+    try:
+        return onnx.version_converter.convert_version(proto, OLDEST_OPSET)
+    except _CONVERSION_ERRORS as error:
+        raise ModelError(
+            f"{name} uses opset {opset}, and cannot be upgraded: {error}",
+            f"Export the model again with opset {OLDEST_OPSET} or later.",
+        ) from error
+
+
+def settle_versions(model: ir.Model) -> ir.Model:
+    """The model under versions that ONNX Runtime loads, wherever they mean the same."""
+    imports = model.opset_imports
+    if "ai.onnx" in imports:
+        imports[""] = imports.pop("ai.onnx")
+    if imports.get("", 0) > NEWEST_OPSET:
+        model = _under_newest_opset(model)
+    model.ir_version = min(max(model.ir_version, _OLDEST_IR_VERSION), NEWEST_IR_VERSION)
+    for node in model.graph.all_nodes():
+        if node.domain:
+            model.opset_imports.setdefault(node.domain, 1)
+    return model
+
+
+def _under_newest_opset(model: ir.Model) -> ir.Model:
+    roots = (model.graph, *model.functions.values())
+    schemas = (schema_of(node, model) for root in roots for node in root.all_nodes() if not node.domain)
+    if all(schema is None or schema.since_version <= NEWEST_OPSET for schema in schemas):
+        for root in roots:
+            root.opset_imports[""] = NEWEST_OPSET
+    elif not model.functions:
+        # If an operator has no older form, a newer ONNX Runtime may still take the model as it is.
+        with contextlib.suppress(*_CONVERSION_ERRORS):
+            return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), NEWEST_OPSET))
+    return model

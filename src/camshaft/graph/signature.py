@@ -1,0 +1,35 @@
+"""A model's inputs and outputs."""
+
+import onnx_ir as ir
+
+from camshaft.core.dtypes import DType
+from camshaft.core.errors import UnsupportedError
+from camshaft.engine.contents import TensorInfo
+
+UNNAMED_AXIS = "?"
+"""Stands for a dynamic axis that the model gives no name. Two of them need not be equal."""
+
+
+def inputs_of(model: ir.Model) -> tuple[TensorInfo, ...]:
+    return tuple(_describe(value, "input") for value in model.graph.inputs if not value.is_initializer())
+
+
+def outputs_of(model: ir.Model) -> tuple[TensorInfo, ...]:
+    return tuple(_describe(value, "output") for value in dict.fromkeys(model.graph.outputs))
+
+
+def _describe(value: ir.Value, role: str) -> TensorInfo:
+    assert value.name is not None
+    try:
+        if not isinstance(value.type, ir.TensorType):
+            raise TypeError
+        dtype = DType.of(value.type.dtype.numpy())
+    except (TypeError, UnsupportedError):
+        raise UnsupportedError(
+            f"The {role} {value.name!r} has {f'type {value.type!r}' if value.type else 'no type'}.",
+            f"An engine's {role}s are tensors of one of these types: {', '.join(DType)}.",
+        ) from None
+    if value.shape is None:
+        return TensorInfo(value.name, dtype, None)
+    shape = tuple(n if isinstance(n, int) else str(n.value or UNNAMED_AXIS) for n in value.shape)
+    return TensorInfo(value.name, dtype, shape)

@@ -1,0 +1,71 @@
+"""Refuses a graph that no runtime could execute.
+
+`onnx.checker` is not used whole: it also refuses what exporters really write and runtimes accept,
+such as unsorted nodes, outputs without a shape, and plugin operators in the default domain.
+"""
+
+import onnx
+import onnx_ir as ir
+
+from camshaft.core.errors import ModelError
+from camshaft.graph.editing import operands, schema_of
+from camshaft.graph.inference import infer_types
+
+
+def invalid(name: str, reason: object) -> ModelError:
+    first_line = str(reason).strip().partition("\n")[0].rstrip(". ")
+    return ModelError(
+        f"{name} is not a valid ONNX model: {first_line}.",
+        "Export the model again, or mend the tool that edited it.",
+    )
+
+
+def validate(model: ir.Model, name: str) -> None:
+    """Also sorts the nodes and gives the values their types."""
+    if not model.graph.outputs:
+        raise invalid(name, "it has no outputs")
+    for value in model.graph.inputs:
+        if value.type is None:
+            raise invalid(name, f"its input {value.name!r} has no type")
+    for graph in model.graphs():
+        for value in graph.outputs:
+            if not _is_defined(value):
+                raise invalid(name, f"nothing computes its output {value.name!r}")
+        for node in graph:
+            if fault := _fault_of(node, model):
+                raise invalid(name, f"node {node.name!r} ({node.op_type}) {fault}")
+    try:
+        model.graph.sort()
+    except ValueError:
+        raise invalid(name, "its nodes form a cycle") from None
+    try:
+        infer_types(model, strict=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise invalid(name, error) from error
+
+
+def _is_defined(value: ir.Value) -> bool:
+    return value.producer() is not None or value.is_graph_input() or value.is_initializer()
+
+
+def _fault_of(node: ir.Node, model: ir.Model) -> str | None:
+    for value in operands(node):
+        if not _is_defined(value):
+            return f"reads {value.name!r}, which nothing computes"
+    schema = schema_of(node, model)
+    if schema is None:
+        return None
+    if not schema.min_input <= len(node.inputs) <= schema.max_input:
+        return f"cannot have {len(node.inputs)} inputs"
+    if not schema.min_output <= len(node.outputs) <= schema.max_output:
+        return f"cannot have {len(node.outputs)} outputs"
+    for formal, value in zip(schema.inputs, node.inputs, strict=False):
+        if value is None and formal.option == onnx.defs.OpSchema.FormalParameterOption.Single:
+            return f"lacks its input {formal.name}"
+    for attribute, formal_attribute in schema.attributes.items():
+        given = node.attributes.get(attribute)
+        if given is None and formal_attribute.required:
+            return f"lacks its attribute {attribute}"
+        if given is not None and given.type.value != formal_attribute.type.value:
+            return f"has an attribute {attribute} of type {given.type.name}, not {formal_attribute.type.name}"
+    return None

@@ -1,0 +1,80 @@
+"""Brings a model's tensors into memory, wherever the file kept them."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from camshaft.core.errors import FileError, ModelError
+
+
+def load_weights(model: ir.Model, source: Path | None) -> None:
+    """Make every tensor an array, so that reading it never copies. External data lies by `source`."""
+    for root in (model.graph, *model.functions.values()):
+        for graph in (root, *root.subgraphs()):
+            for value in graph.initializers.values() if isinstance(graph, ir.Graph) else ():
+                assert value.const_value is not None
+                value.const_value = _in_memory(value.const_value, source)
+        for node in root.all_nodes():
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, _in_memory(attribute.as_tensor(), source))
+
+
+def _in_memory(tensor: ir.TensorProtocol, source: Path | None) -> ir.TensorProtocol:
+    try:
+        if isinstance(tensor, ir.ExternalTensor):
+            return _read_external(tensor, source)
+        if tensor.dtype == ir.DataType.STRING:
+            return tensor
+        if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.size and not _has_data(tensor):
+            raise ValueError("it has no data")
+        return ir.Tensor(tensor.numpy(), dtype=tensor.dtype, name=tensor.name)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise ModelError(
+            f"The tensor {tensor.name!r} is damaged: {error}.",
+            "Export the model again, or copy its files again if one was cut short.",
+        ) from error
+
+
+def _has_data(tensor: ir.serde.TensorProtoTensor) -> bool:
+    """onnx-ir would read a tensor without data as zeros."""
+    proto = tensor.raw
+    typed = (proto.float_data, proto.int32_data, proto.int64_data, proto.double_data, proto.uint64_data)
+    return proto.HasField("raw_data") or any(typed)
+
+
+def _read_external(tensor: ir.ExternalTensor, source: Path | None) -> ir.TensorProtocol:
+    if source is None:
+        raise ModelError(
+            f"The tensor {tensor.name!r} is stored in {tensor.location}, and a model in memory has no folder.",
+            "Give the model's path instead, or load it with its external data.",
+        )
+    path = source.parent / tensor.location
+    # A download cache links a model and its data into one store, so the model's real folder counts too.
+    folders = (source.parent.resolve(), source.resolve().parent)
+    if not any(path.resolve().is_relative_to(folder) for folder in folders):
+        raise ModelError(
+            f"The tensor {tensor.name!r} is stored in {tensor.location}, outside the model's folder.",
+            "Save the model again with its external data beside it.",
+        )
+    if not path.is_file():
+        raise FileError(
+            f"The model's weights are in {path}, which does not exist.",
+            "Copy that file from where the model was exported, and keep it beside the model.",
+        )
+    try:
+        with path.open("rb") as stream:
+            stream.seek(tensor.offset or 0)
+            content = stream.read(min(tensor.nbytes, path.stat().st_size))
+    except OSError as error:
+        raise FileError(
+            f"Cannot read {path}: {error.strerror or error}.", "Check its permissions."
+        ) from error
+    if len(content) < tensor.nbytes:
+        raise ValueError(f"{path} is too short to hold it")
+    if tensor.dtype.bitwidth < 8:
+        packed = ir.PackedTensor(np.frombuffer(content, np.uint8), tensor.dtype, shape=tensor.shape)
+        return ir.Tensor(packed.numpy(), dtype=tensor.dtype, name=tensor.name)
+    array = np.frombuffer(content, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+    return ir.Tensor(array, dtype=tensor.dtype, name=tensor.name)

@@ -1,0 +1,157 @@
+"""Chooses the nodes that take a half type.
+
+Kernels compute in FP32 registers whatever a tensor's type, so no node stays FP32 for the accuracy
+of its own arithmetic. A node stays FP32 when a half type could not hold its operands or results.
+"""
+
+import logging
+from collections.abc import Iterable
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from camshaft.core.dtypes import Array
+from camshaft.graph.editing import MATRIX_OPS, QUANTISERS, constant, fed_values, op_of, operands
+from camshaft.precision.ports import Ports, ports_of
+
+log = logging.getLogger(__name__)
+
+_LARGEST_ROUNDING_ERROR = 2e-3
+"""Only a subnormal number is rounded by more than this share of itself."""
+_STATISTICS = frozenset(
+    {"Abs", "Pow", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare", "Sqrt"}
+)
+_BOUNDED = frozenset(
+    {"Attention", "BatchNormalization", "Cos", "Erf", "GroupNormalization", "HardSigmoid"}
+    | {"InstanceNormalization", "LayerNormalization", "Log", "RMSNormalization", "Sigmoid", "Sign", "Sin"}
+    | {"Softmax", "Tanh"}
+)
+_BYTES = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
+
+
+def select_nodes(model: ir.Model, dtype: ir.DataType) -> list[ir.Node]:
+    """The nodes of the main graph to convert to `dtype`. The bodies of If and Loop stay as they are."""
+    fed = fed_values(model)
+    ports = {node: ports_of(node, model, dtype) for node in model.graph}
+    unfit = [node for node in model.graph if _has_unfit_constant(node, ports[node], dtype)]
+    for_range = _with_neighbours(unfit, fed)
+    kept = for_range | _after_widening_casts(model, fed) | _quantised(model)
+
+    chosen: dict[ir.Node | None, None] = {}
+    for node, its_ports in ports.items():
+        if its_ports is None or node in kept or fed.isdisjoint(operands(node)):
+            continue
+        # A node with no float result, such as a comparison, gains nothing from a Cast before it.
+        if its_ports.outputs or any(value.producer() in chosen for value in operands(node)):
+            chosen[node] = None
+    if unfit:
+        more = f" and {len(unfit) - 3} more" if len(unfit) > 3 else ""
+        log.info(
+            "%d nodes stay FP32, because the constants of %s%s do not fit %s.",
+            len(for_range),
+            ", ".join(repr(node.name) for node in unfit[:3]),
+            more,
+            dtype.numpy().name,
+        )
+    return [node for node in chosen if node is not None]
+
+
+def _has_unfit_constant(node: ir.Node, ports: Ports | None, dtype: ir.DataType) -> bool:
+    op = op_of(node)
+    if op == "ConstantOfShape" and "value" in node.attributes:
+        fill = node.attributes["value"].as_tensor().numpy()
+        return fill.dtype == np.float32 and _overflows(_peak(fill), dtype)
+    for index in ports.inputs if ports else ():
+        array = constant(node.inputs[index])
+        if array is None:
+            continue
+        peak = _peak(array)
+        # A limit beyond the type's range is as good as infinite.
+        if op != "Clip" and _overflows(peak, dtype):
+            return True
+        # A bias may vanish unnoticed. A factor or an epsilon may not.
+        is_factor = op in ("Mul", "Div") or (op in MATRIX_OPS and index < 2)
+        is_epsilon = op not in MATRIX_OPS and array.size == 1
+        if (is_factor or is_epsilon) and peak < 1 and _vanishes(peak, dtype):
+            return True
+    return False
+
+
+def _peak(array: Array) -> float:
+    """The largest finite magnitude."""
+    peak = float(max(array.max(initial=0), -array.min(initial=0)))
+    return peak if np.isfinite(peak) else _peak(array[np.isfinite(array)])
+
+
+def _overflows(magnitude: float, dtype: ir.DataType) -> bool:
+    return magnitude > float(ml_dtypes.finfo(dtype.numpy()).max)
+
+
+def _vanishes(magnitude: float, dtype: ir.DataType) -> bool:
+    return abs(float(dtype.numpy().type(magnitude)) - magnitude) > _LARGEST_ROUNDING_ERROR * magnitude
+
+
+def _with_neighbours(unfit: Iterable[ir.Node], fed: set[ir.Value]) -> set[ir.Node]:
+    """The nodes, the statistics that they read, and what follows until values are ordinary again."""
+    kept = set(unfit)
+    earlier, later = list(kept), list(kept)
+    while earlier:
+        for value in operands(earlier.pop()):
+            producer = value.producer()
+            if producer is not None and producer not in kept and _is_statistic(producer):
+                kept.add(producer)
+                earlier.append(producer)
+    followed = set(later)
+    while later:
+        node = later.pop()
+        if _restores_range(node, fed):
+            continue
+        for value in node.outputs:
+            for reader in value.consumers() if value.dtype == ir.DataType.FLOAT else ():
+                if reader not in followed and op_of(reader) not in MATRIX_OPS:
+                    followed.add(reader)
+                    later.append(reader)
+    return kept | followed
+
+
+def _is_statistic(node: ir.Node) -> bool:
+    return op_of(node) in _STATISTICS or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _restores_range(node: ir.Node, fed: set[ir.Value]) -> bool:
+    """Whether the node is bounded, or normalises one tensor by another."""
+    op = op_of(node)
+    if op in ("Div", "Mul") and fed.issuperset(operands(node)):
+        inverts = (op_of(value.producer()) in ("Div", "Pow", "Reciprocal") for value in operands(node))
+        return op == "Div" or any(inverts)
+    return op in _BOUNDED
+
+
+def _after_widening_casts(model: ir.Model, fed: set[ir.Value]) -> set[ir.Node]:
+    """Arithmetic on counts, indices and sizes, and the FP32 regions of a model that is already half.
+
+    Both begin at a Cast to FP32. They take in the first node that also reads other data, because
+    rounding a size before it is used would undo the point.
+    """
+    kept: set[ir.Node] = set()
+    wide: set[ir.Value] = set()
+    for node in model.graph:
+        floats = [value for value in operands(node) if value.dtype == ir.DataType.FLOAT]
+        if op_of(node) == "Cast" and not floats:
+            if operands(node)[0].dtype not in (*_BYTES, ir.DataType.DOUBLE):
+                kept.add(node)
+                wide.add(node.outputs[0])
+        elif op_of(node) not in MATRIX_OPS and not wide.isdisjoint(floats):
+            kept.add(node)
+            data = fed.intersection(floats)
+            # What is computed from a size, such as attention's 1/sqrt(d), is an ordinary factor.
+            if wide.issuperset(data) and (data or op_of(node) not in ("Sqrt", "Pow", "Reciprocal")):
+                wide.update(node.outputs)
+    return kept
+
+
+def _quantised(model: ir.Model) -> set[ir.Node]:
+    """A Cast beside a Q/DQ node would hide from a runtime that the layer is an 8-bit one."""
+    quantisers = [node for node in model.graph if op_of(node) in QUANTISERS]
+    return {*quantisers, *(reader for node in quantisers for reader in node.successors())}
