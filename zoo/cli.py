@@ -50,7 +50,9 @@ def export_models(
     threads = max(jobs // workers, 1)
     failed = False
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        exports = {pool.submit(_export, name, path, tiny, dynamo, threads): path for name, path in missing.items()}
+        exports = {
+            pool.submit(_export, name, path, tiny, dynamo, threads): path for name, path in missing.items()
+        }
         for finished in as_completed(exports):
             if failure := finished.exception():
                 typer.echo(f"Cannot export {exports[finished]}: {failure}", err=True)

@@ -32,7 +32,7 @@ def _with_torchscript(entry: Entry, network: Network, inputs: tuple[torch.Tensor
     torch.onnx.export(
         network,
         inputs,
-        stream,  # type: ignore[arg-type]
+        stream,
         dynamo=False,
         opset_version=17,
         input_names=entry.input_names,

@@ -45,7 +45,7 @@ def caption(length: int) -> Input:
 
     def draw(random: np.random.Generator, shape: Shape) -> Array:
         ids = random.integers(_END + 1, _FULL_STOP, size=shape)
-        ids[[0, random.integers(2, length - 3), -2, -1]] = _START, _FULL_STOP, _FULL_STOP, _END
+        ids[[0, int(random.integers(2, length - 3)), -2, -1]] = _START, _FULL_STOP, _FULL_STOP, _END
         return ids
 
     return Input("input_ids", (length,), draw)
