@@ -1,0 +1,1 @@
+"""Times camshaft beside PyTorch. docs/benchmarks.md has the method."""

@@ -1,0 +1,67 @@
+"""Results as Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from benchmarks.results import TOLERANCE, Failed, Result, Timed
+
+
+def markdown(results: Sequence[Result]) -> str:
+    """A table of times, a table of builds, and a note on each peer that fell short."""
+    peers = list(dict.fromkeys(name for result in results for name in result.peers))
+    times = _table(
+        ["Model", "Batch", "camshaft, ms", *(f"{name}, ms" for name in peers), "Speed-up", "GPU", "Date"],
+        (
+            [
+                result.row.model,
+                result.row.batch,
+                _time(result.camshaft),
+                *(_time(result.peers.get(name)) for name in peers),
+                "" if result.speedup is None else f"{result.speedup:.2f}x",
+                result.gpu,
+                result.date,
+            ]
+            for result in results
+        ),
+    )
+    builds = _table(
+        ["Model", "Batch", "Error", "Launches", "Arena, MiB", "Cold build, s", "Warm build, s", "Set-up"],
+        (
+            [
+                result.row.model,
+                result.row.batch,
+                f"{result.camshaft.error:.1e}",
+                result.build.launches,
+                f"{result.build.arena_bytes / 2**20:.1f}",
+                f"{result.build.cold_seconds:.1f}",
+                f"{result.build.warm_seconds:.1f}",
+                ", ".join([result.gpu, *(f"{name} {number}" for name, number in result.versions.items())]),
+            ]
+            for result in results
+        ),
+    )
+    notes = "".join(f"- {_escaped(note)}\n" for result in results for note in _notes(result))
+    return "\n".join(filter(None, [times, builds, notes]))
+
+
+def _time(outcome: Timed | Failed | None) -> str:
+    if isinstance(outcome, Timed):
+        return f"{outcome.milliseconds:.3f} ({outcome.spread:.1%})"
+    return "" if outcome is None else "failed"
+
+
+def _notes(result: Result) -> Iterator[str]:
+    for name, peer in result.peers.items():
+        if isinstance(peer, Failed):
+            yield f"{result.row} on {result.gpu}: {name} failed. {peer.reason}"
+        elif peer.error > TOLERANCE:
+            yield f"{result.row} on {result.gpu}: {name} is inaccurate ({peer.error:.1e}), and still counts."
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |\n" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|*`<\[]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
