@@ -120,7 +120,7 @@ def build(
     targets: Sequence[str] | None = None,
     device: str | None = None,
     check: bool = True,
-    check_inputs: Mapping[str, Any] | None = None,
+    check_inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workspace_bytes: int = 1 << 30,
     timing_cache: PathLike | None = None,
     strict: bool = False,
@@ -137,7 +137,7 @@ def build(
         targets: The GPU architectures to compile for, such as `sm_90`. By default, those present.
         device: Where to tune and check, such as `cuda:1` or `cpu`. By default, the best present.
         check: Whether to compare the engine with the reference. If not, it records that it is unchecked.
-        check_inputs: Arrays by input name to check with, in place of generated ones.
+        check_inputs: Arrays by input name, or a list of such dicts, to check with in place of generated ones.
         workspace_bytes: The most scratch memory that one kernel may use.
         timing_cache: The file that remembers the fastest tactics. By default, one in the user's cache.
         strict: Refuse a model of which any node would be left to the CPU.

@@ -79,15 +79,6 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def is_engine(path: PathLike) -> bool:
-    """Whether the file starts as an engine does."""
-    try:
-        with Path(path).open("rb") as stream:
-            return stream.read(len(MAGIC)) == MAGIC
-    except OSError:
-        return False
-
-
 def _map(path: PathLike) -> memoryview:
     remedy = "Give the path of a file that `camshaft build` or `gen_trt_engine` wrote."
     try:

@@ -14,6 +14,11 @@ _ARCHIVE = re.compile(rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd")
 _LFS_POINTER = re.compile(rb"version https://git-lfs")
 
 
+def is_onnx(start: bytes | memoryview) -> bool:
+    """Whether a file that begins with `start` looks like an ONNX model."""
+    return _ONNX.match(start) is not None
+
+
 def not_an_engine(path: PathLike, file: memoryview) -> EngineError:
     """The error for a file that lacks an engine's magic."""
     start = file[: 1 << 16]
@@ -25,7 +30,7 @@ def not_an_engine(path: PathLike, file: memoryview) -> EngineError:
             f"{path} is a TensorRT plan, which only TensorRT can read.",
             f"Build a camshaft engine from the same ONNX model: {build}.",
         )
-    if _ONNX.match(start):
+    if is_onnx(start):
         return EngineError(
             f"{path} is an ONNX model, not an engine.",
             f"Build an engine from it first: `camshaft build {shlex.quote(str(path))} -o MODEL.engine`.",

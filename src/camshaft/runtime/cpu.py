@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from camshaft.core.dtypes import Array
+from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import DeviceError, InputError
 from camshaft.core.shapes import Sizes
 from camshaft.engine.contents import Contents
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
+_ONNX_BFLOAT16 = 16
 
 
 def open_session(model: bytes | str, *, optimise: bool = True) -> onnxruntime.InferenceSession:
@@ -42,16 +44,41 @@ def open_session(model: bytes | str, *, optimise: bool = True) -> onnxruntime.In
     )
 
 
+def run_session(session: onnxruntime.InferenceSession, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Every output by name. Unlike `session.run`, this takes and gives bfloat16."""
+    names = list(dict.fromkeys(output.name for output in session.get_outputs()))
+    if all(port.type != "tensor(bfloat16)" for port in (*session.get_inputs(), *session.get_outputs())):
+        return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+    values = session.run_with_ort_values(names, {name: _to_value(array) for name, array in inputs.items()})
+    return dict(zip(names, map(_to_array, values), strict=True))
+
+
+def _to_value(array: Array) -> onnxruntime.OrtValue:
+    from onnxruntime import OrtValue
+
+    array = np.asarray(array, order="C")
+    if array.dtype.name == DType.BFLOAT16:
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _ONNX_BFLOAT16)
+    return OrtValue.ortvalue_from_numpy(array)
+
+
+def _to_array(value: onnxruntime.OrtValue) -> Array:
+    if value.element_type() != _ONNX_BFLOAT16:
+        return np.array(value.numpy())
+    array = np.empty(value.shape(), DType.BFLOAT16.numpy)
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
 class CpuRunner:
     def __init__(self, contents: Contents) -> None:
         self._session = shared(contents, "cpu", lambda: _open_portable(contents))
         self._dtypes = {info.name: info.dtype.numpy for info in contents.inputs}
-        self._outputs = [info.name for info in contents.outputs]
 
     def run(self, inputs: Mapping[str, Array], profile: int, sizes: Sizes) -> dict[str, Array]:
         feeds = {name: np.asarray(array, self._dtypes[name], order="C") for name, array in inputs.items()}
         try:
-            return dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
+            return run_session(self._session, feeds)
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise InputError(
                 f"The model rejected these inputs: {_gist(error)}",

@@ -1,0 +1,68 @@
+"""`camshaft bench`."""
+
+import logging
+import math
+from typing import Annotated, Any
+
+import typer
+
+from camshaft import api
+from camshaft.cli import options
+from camshaft.cli.files import read_arrays
+from camshaft.cli.printing import format_shapes, print_json, print_table
+from camshaft.core.errors import OptionError
+from camshaft.engine.file import read_engine
+
+log = logging.getLogger(__name__)
+
+_ROWS = {"device_time": "Device", "end_to_end": "End to end"}
+
+
+def bench(
+    engine: options.EngineArgument,
+    shapes: options.ShapesFlag = None,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="IN.npz", help="Time these arrays, not random ones.")
+    ] = None,
+    device: options.DeviceFlag = None,
+    duration: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long to take each timing.")
+    ] = 3,
+    warm_up: Annotated[float, typer.Option(metavar="MS", min=0, help="How long to run before each.")] = 200,
+    iterations: Annotated[int, typer.Option(metavar="N", min=1, help="The fewest runs in each.")] = 10,
+    as_json: options.JsonFlag = False,
+) -> None:
+    """Time an engine, by default on random inputs of its opt shapes."""
+    from camshaft.analysis.benchmark import benchmark, random_inputs
+    from camshaft.analysis.timing import Budget
+
+    if not math.isfinite(duration + warm_up):
+        raise OptionError("--duration and --warm-up must be finite.", "Give numbers, as in --duration 3.")
+    if shapes and inputs is not None:
+        raise OptionError("--shapes has no effect with --inputs.", "Leave out one of them.")
+    asked = options.parse_shapes("--shapes", shapes)
+    contents = read_engine(engine)
+    arrays = random_inputs(contents, asked) if inputs is None else read_arrays(inputs)
+    with api.Engine(contents).context(device) as context:
+        log.info("Timing %s on %s.", engine, context.device)
+        report = benchmark(contents, context, arrays, Budget(duration, warm_up / 1e3, iterations))
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    print_table(
+        [
+            ("Device", f"{report['device']} ({report['gpu']})" if report["gpu"] else report["device"]),
+            ("Precision", report["precision"]),
+            ("Shapes", format_shapes(report["shapes"])),
+        ]
+    )
+    rows = [["", *report["end_to_end"]["latency_ms"], "images/s", "runs"]]
+    for key, label in _ROWS.items():
+        if timing := report[key]:
+            rate = "-" if timing["images_per_second"] is None else f"{timing['images_per_second']:,.1f}"
+            rows.append([label, *(f"{ms:.3f}" for ms in timing["latency_ms"].values()), rate, timing["runs"]])
+    print_table(rows, f"Milliseconds for a batch of {report['batch']}")

@@ -1,0 +1,64 @@
+"""The files that commands read and write besides engines."""
+
+import os
+import tempfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.core.dtypes import Array, DType
+from camshaft.core.errors import FileError, OptionError
+from camshaft.core.files import atomic_writer
+
+_HOW_TO_SAVE = "Save one array for each input, under its name: `numpy.savez('in.npz', images=array)`."
+
+
+def read_arrays(path: str) -> dict[str, Array]:
+    """The arrays in an `.npz` file. Nothing is ever unpickled."""
+    try:
+        with Path(path).open("rb") as stream, zipfile.ZipFile(stream) as archive:
+            arrays = {}
+            for member in archive.namelist():
+                with archive.open(member) as entry:
+                    arrays[member.removesuffix(".npy")] = np.lib.format.read_array(entry, allow_pickle=False)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.", _HOW_TO_SAVE) from error
+    except (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError) as error:
+        fault = (
+            "holds Python objects" if "allow_pickle" in str(error) else "is not a whole .npz file of arrays"
+        )
+        raise FileError(f"{path} {fault}.", _HOW_TO_SAVE) from error
+    # The format has no name for bfloat16, and stores it as two raw bytes.
+    return {name: a.view(DType.BFLOAT16.numpy) if a.dtype == "V2" else a for name, a in arrays.items()}
+
+
+def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
+    # `numpy.savez` takes names as keywords, so it would mistake an output called `file` for its own.
+    with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def check_destination(path: str, *sources: str | None) -> None:
+    """Fail now, not after the work, if `path` cannot be written or is one of the command's `sources`."""
+    destination = Path(os.path.realpath(path))
+    try:
+        if destination.is_dir() or path.endswith(os.sep):
+            raise FileError(f"Cannot write {path}: it is a folder.", "Name a file in it.")
+        if destination.exists() and not destination.is_file():
+            return
+        if any(source and Path(os.path.realpath(source)) == destination for source in sources):
+            raise OptionError(
+                f"Writing {path} would replace a file that this command reads.", "Name another."
+            )
+        tempfile.TemporaryFile(dir=next(folder for folder in destination.parents if folder.exists())).close()
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {path}: {error.strerror or error}.",
+            "Name a file in a folder that you can write to.",
+        ) from error

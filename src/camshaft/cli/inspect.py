@@ -1,0 +1,125 @@
+"""`camshaft inspect`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from camshaft.analysis.engine_report import describe_engine
+from camshaft.cli import options
+from camshaft.cli.printing import format_shapes, print_json, print_table
+from camshaft.core.errors import OptionError
+from camshaft.core.shapes import format_shape
+from camshaft.engine.file import MAGIC, read_engine
+from camshaft.engine.foreign import is_onnx
+from camshaft.runtime.installation import needs_builder
+from camshaft.runtime.units import format_bytes
+
+_MODEL_SUFFIXES = (".onnx", ".etlt", ".tlt")
+_NODES_SHOWN = 3
+
+
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="ENGINE|MODEL.onnx", help="The file.", show_default=False)],
+    shapes: options.ShapesFlag = None,
+    min_shapes: options.MinShapesFlag = None,
+    opt_shapes: options.OptShapesFlag = None,
+    max_shapes: options.MaxShapesFlag = None,
+    as_json: options.JsonFlag = False,
+) -> None:
+    """Show what an engine holds, or what would stop a model from building."""
+    ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
+    if _is_model(path):
+        with needs_builder("Inspecting a model"):
+            from camshaft.analysis.model_report import describe_model
+
+        report, print_text = describe_model(path, ranges), _print_model
+    elif ranges:
+        raise OptionError("Shapes are for inspecting a model: an engine has its own.", "Leave them out.")
+    else:
+        report, print_text = describe_engine(read_engine(path)), _print_engine
+    if as_json:
+        print_json(report)
+    else:
+        print_text(report)
+
+
+def _is_model(path: str) -> bool:
+    """By its first bytes. Failing that by its name, so that the error speaks of what was meant."""
+    start = b""
+    with contextlib.suppress(OSError):
+        if Path(path).is_file():  # What is read from a pipe is gone.
+            with Path(path).open("rb") as stream:
+                start = stream.read(len(MAGIC))
+    return not start.startswith(MAGIC) and (is_onnx(start) or path.lower().endswith(_MODEL_SUFFIXES))
+
+
+def _print_engine(report: dict[str, Any]) -> None:
+    facts = {
+        "Engine format": report["format_version"],
+        "Precision": report["precision"],
+        "Targets": ", ".join(report["targets"]) or "none: it runs on the CPU only",
+        "Network": report["network"],
+        "Labels": report["labels"] and len(report["labels"]),
+        "Recipe": report["recipe"] and ", ".join(f"{k}={v}" for k, v in report["recipe"].items()),
+        "Built with": ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
+    }
+    print_table((label, value) for label, value in facts.items() if value)
+    _print_tensors(report)
+    for number, profile in enumerate(report["profiles"]):
+        rows = [
+            (name, *(f"{p} {format_shape(s)}" for p, s in ends.items())) for name, ends in profile.items()
+        ]
+        print_table(rows, f"Profile {number}")
+    _print_checks(report)
+    for name, target in report["targets"].items():
+        _print_target(name, target)
+
+
+def _print_tensors(report: dict[str, Any]) -> None:
+    for side in ("inputs", "outputs"):
+        rows = [
+            (
+                tensor["name"],
+                tensor["dtype"],
+                "?" if tensor["shape"] is None else format_shape(tensor["shape"]),
+            )
+            for tensor in report[side]
+        ]
+        print_table(rows, side.capitalize())
+
+
+def _print_checks(report: dict[str, Any]) -> None:
+    passed = [
+        (
+            check["backend"],
+            f"passed on {check['device']} with {check['inputs']} inputs {format_shapes(check['shapes'])}: "
+            f"error {check['error']:.2g}, tolerance {check['tolerance']:.2g}",
+        )
+        for check in report["checks"]
+    ]
+    print_table(passed + [(name, f"unchecked: {why}") for name, why in report["unchecked"].items()], "Checks")
+
+
+def _print_target(name: str, target: dict[str, Any]) -> None:
+    rows = []
+    for number, launch in enumerate(target["launches"]):
+        shown, rest = launch["nodes"][:_NODES_SHOWN], launch["nodes"][_NODES_SHOWN:]
+        nodes = ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
+        rows.append((number, launch["kind"], launch["tactic"], nodes))
+    tuning = f"tuned on {target['tuned_on']}" if target["tuned_on"] else "tactics not all measured"
+    memory = f"arena {format_bytes(target['arena_bytes'])}, weights {format_bytes(target['weight_bytes'])}"
+    print_table(rows, f"{name}: {len(rows)} launches at the opt shape, {memory}, {tuning}")
+
+
+def _print_model(report: dict[str, Any]) -> None:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in report["opsets"].items())
+    print_table([("Opsets", opsets), ("Producer", report["producer"] or "not stated")])
+    _print_tensors(report)
+    print_table(report["operators"].items(), "Operators")
+    if report["blockers"] is None:
+        print_table(((line,) for line in report["not_examined"].splitlines()), "Blockers were not looked for")
+    else:
+        rows = [(blocker["node"], blocker["op"], blocker["reason"]) for blocker in report["blockers"]]
+        print_table(rows, "Blockers" if rows else "No blockers: every node can run on a GPU.")

@@ -1,0 +1,80 @@
+"""The entry point: the commands, logging, progress and exit codes."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from camshaft.cli import actions, bench, build, doctor, inspect, run
+from camshaft.cli.terminal import reporting_to_stderr
+from camshaft.core.errors import Error, OptionError
+from camshaft.core.version import __version__
+
+_VERBOSE = "--verbose"
+_FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"camshaft {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    verbose: Annotated[
+        bool, typer.Option(_VERBOSE, help="Log details, and tracebacks of errors. Goes anywhere on the line.")
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn an ONNX model into a fast, checked, portable GPU engine."""
+
+
+for _command in (build.build, run.run, inspect.inspect, bench.bench, doctor.doctor):
+    app.command()(_command)
+actions.register(app)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command line, by default this process's, and exit."""
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    # Taken out here, so that every command accepts it without declaring it.
+    end = given.index("--") if "--" in given else len(given)
+    rest = [argument for argument in given[:end] if argument != _VERBOSE] + given[end:]
+    verbose = len(rest) < len(given)
+    try:
+        with reporting_to_stderr(logging.DEBUG if verbose else logging.INFO):
+            app(rest, prog_name="camshaft")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        print(f"Error: {_explain(error)}", file=sys.stderr)
+        sys.exit(_WRONG_USAGE if isinstance(error, OptionError) else _FAILED)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The host ran out of memory.\nUse smaller shapes, or a machine with more memory."
+    if isinstance(error, OSError):
+        return f"{error}\nRun again with {_VERBOSE} to see where."
+    return (
+        f"{type(error).__name__}: {error}\n"
+        f"This is a fault in camshaft. Run again with {_VERBOSE}, and report the traceback."
+    )

@@ -1,0 +1,83 @@
+"""The flags that several commands share, and trtexec's syntax for shapes."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from camshaft.core.errors import OptionError
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _shapes_flag(name: str, description: str) -> Any:
+    return typer.Option(name, metavar="NAME:1x3x224x224,...", help=description, show_default=False)
+
+
+EngineArgument = Annotated[str, typer.Argument(metavar="ENGINE", help="An engine file.", show_default=False)]
+DeviceFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--device", metavar="DEVICE", help="cuda, cuda:N, cpu or emulator. Default: the best present."
+    ),
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ShapesFlag = Annotated[list[str] | None, _shapes_flag("--shapes", "One shape for each input named.")]
+MinShapesFlag = Annotated[list[str] | None, _shapes_flag("--min-shapes", "The smallest shapes to accept.")]
+OptShapesFlag = Annotated[list[str] | None, _shapes_flag("--opt-shapes", "The shapes to tune for.")]
+MaxShapesFlag = Annotated[list[str] | None, _shapes_flag("--max-shapes", "The largest shapes to accept.")]
+
+_ENTRY = re.compile(
+    r"""\s* (?: '(?P<quoted>[^']+)' | "(?P<double>[^"]+)" | (?P<plain>[^,'"][^,]*?) )
+    \s* : \s* (?P<shape> scalar | [0-9]+ (?:[xX][0-9]+)* ) \s* (?:,|\Z)""",
+    re.VERBOSE,
+)
+
+
+def parse_shapes(flag: str, values: Sequence[str] | None) -> Shapes:
+    """The shapes in each use of `flag`, as in `x:1x3x224x224,'y:0':8x2`."""
+    shapes: Shapes = {}
+    for text in values or ():
+        position = 0
+        while position == 0 or text[position:].strip():
+            entry = _ENTRY.match(text, position)
+            if entry is None:
+                raise OptionError(
+                    f"{flag} cannot read {text[position:]!r}.",
+                    f"Write NAME:SHAPE with whole numbers, as in {flag} images:1x3x224x224,mask:1x128.",
+                )
+            name = entry["quoted"] or entry["double"] or entry["plain"]
+            if name in shapes:
+                raise OptionError(f"{flag} gives {name!r} twice.", "Give each input one shape.")
+            shapes[name] = tuple(map(int, re.findall("[0-9]+", entry["shape"])))
+            position = entry.end()
+    return shapes
+
+
+def parse_ranges(
+    fixed: Sequence[str] | None,
+    smallest: Sequence[str] | None,
+    optimal: Sequence[str] | None,
+    largest: Sequence[str] | None,
+) -> dict[str, list[tuple[int, ...]]] | None:
+    """`[min, opt, max]` for each input that the four shape flags name. None if they name none."""
+    ranges = {name: [shape] * 3 for name, shape in parse_shapes("--shapes", fixed).items()}
+    low = parse_shapes("--min-shapes", smallest)
+    best = parse_shapes("--opt-shapes", optimal)
+    high = parse_shapes("--max-shapes", largest)
+    for name in low | best | high:
+        if name in ranges:
+            raise OptionError(
+                f"{name!r} has both a shape and a range.",
+                "Use either --shapes, or --min-shapes, --opt-shapes and --max-shapes.",
+            )
+        if name not in best and not (name in low and name in high):
+            lacking = "--max-shapes" if name in low else "--min-shapes"
+            raise OptionError(
+                f"{name!r} has only one end of its range.",
+                f"Add it to {lacking}, or use --shapes for one size.",
+            )
+        opt = best[name] if name in best else high[name]
+        ranges[name] = [low.get(name, opt), opt, high.get(name, opt)]
+    return ranges or None

@@ -1,0 +1,24 @@
+"""`camshaft run`."""
+
+from typing import Annotated
+
+import typer
+
+from camshaft import api
+from camshaft.cli import options
+from camshaft.cli.files import check_destination, read_arrays, write_arrays
+from camshaft.cli.printing import print_table
+from camshaft.core.shapes import format_shape
+
+
+def run(
+    engine: options.EngineArgument,
+    inputs: Annotated[str, typer.Option(metavar="IN.npz", help="An array for each input, by name.")],
+    outputs: Annotated[str, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")],
+    device: options.DeviceFlag = None,
+) -> None:
+    """Run an engine once on arrays from a file."""
+    check_destination(outputs, engine, inputs)
+    results = api.load(engine).run(read_arrays(inputs), device)
+    write_arrays(outputs, results)
+    print_table((name, array.dtype, format_shape(array.shape)) for name, array in results.items())
