@@ -77,7 +77,8 @@ def _compiled(network: torch.nn.Module, mode: str, threads: int, lock: FileLock)
 
         return run
 
-    return torch.compile(network, backend=inductor, dynamic=False)
+    model: Model = torch.compile(network, backend=inductor, dynamic=False)
+    return model
 
 
 def _captured(

@@ -40,7 +40,8 @@ class Network(nn.Module):
 
 def seeded_network(entry: Entry) -> Network:
     """In FP32 on the CPU, ready for inference. The same on every call, up to a processor's rounding."""
-    network = Network(entry).eval().requires_grad_(False)
+    network = Network(entry)
+    network.eval().requires_grad_(False)
     randomise(network)
     if entry.architecture == "GroundingDinoForObjectDetection":
         # It has a query for each rank of a top-k. Were they distinct, outputs would jump when ranks swap.
