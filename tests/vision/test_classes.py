@@ -29,6 +29,12 @@ def test_another_encoding_is_not_guessed_at(tmp_path):
         read_classes(tmp_path / "classes.txt")
 
 
+def test_an_empty_list_is_an_error(tmp_path):
+    (tmp_path / "classes.txt").write_text("\n")
+    with pytest.raises(InputError, match="is empty"):
+        read_classes(tmp_path / "classes.txt")
+
+
 def test_an_image_takes_the_class_of_its_nearest_class_folder():
     paths = [Path("/set/day1/ant/1.png"), Path("/set/cafe\u0301/indoors/2.png")]
     assert list(Classes(("café", "ant"), "").indices_of(paths, Path("/set")).values()) == [1, 0]

@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from camshaft.core.errors import Error, OptionError
 from camshaft.workflow.names import ANY_NETWORK, TAO_NETWORKS, Action
 
 _SUMMARIES = {
@@ -23,7 +24,7 @@ SpecFile = Annotated[
     Path, typer.Option("-e", "--experiment_spec_file", metavar="SPEC", help="The YAML spec.", readable=False)
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Values that replace the spec's.")
+    list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Values that replace the spec's.")
 ]
 Device = Annotated[
     str | None,
@@ -35,18 +36,16 @@ DryRun = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    _add_actions(app, None, "Spec-driven actions")
+    _add_actions(app, None)
     for name in (*TAO_NETWORKS, ANY_NETWORK):
         group = typer.Typer(help=f"The spec-driven actions for {name}.", no_args_is_help=True)
-        _add_actions(group, None if name == ANY_NETWORK else name, None)
+        _add_actions(group, None if name == ANY_NETWORK else name)
         app.add_typer(group, name=name, hidden=True)
 
 
-def _add_actions(app: typer.Typer, network: str | None, panel: str | None) -> None:
+def _add_actions(app: typer.Typer, network: str | None) -> None:
     for action, summary in _SUMMARIES.items():
-        app.command(action.value, help=summary, epilog=_EPILOG, rich_help_panel=panel)(
-            _command(action, network)
-        )
+        app.command(action.value, help=summary, epilog=_EPILOG)(_command(action, network))
 
 
 def _command(action: Action, network: str | None) -> Callable[..., None]:
@@ -57,13 +56,15 @@ def _command(action: Action, network: str | None) -> Callable[..., None]:
         from camshaft.workflow.document import Document
 
         document = Document(spec, overrides or ())
-        if dry_run:
-            typer.echo(actions.dry_run(action, document, network), nl=False)
-            return
-        with _unwinding_when_terminated():
-            metrics = actions.perform(action, document, network, device)
-        if metrics:
-            typer.echo(json.dumps(metrics, indent=2))
+        try:
+            with _unwinding_when_terminated():
+                if dry_run:
+                    typer.echo(actions.dry_run(action, document, network), nl=False)
+                elif metrics := actions.perform(action, document, network, device):
+                    typer.echo(json.dumps(metrics, indent=2))
+        except OptionError as error:
+            # A wrong spec is a failed action, which exits with 1 as in TAO, not a wrong use of the command.
+            raise Error(error.cause, error.remedy) from error
 
     return command
 

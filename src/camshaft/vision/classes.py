@@ -51,7 +51,7 @@ class Classes:
             if name is None:
                 raise InputError(
                     f"The folder {folder} is not named for a class in {self.source} "
-                    f"(the first is {self.names[0]!r}).",
+                    f"({', '.join(map(repr, self.names[:3]))}, ...).",
                     _REMEDY,
                 )
             if len(by_name[name]) > 1:
@@ -68,6 +68,8 @@ def read_classes(path: Path) -> Classes:
     lines = [line for line in read_text(path, "list of classes").splitlines() if line.strip()]
     parts = lines[0].split(";") if len(lines) == 1 else lines
     names = tuple(part.strip() for part in parts if part.strip())
+    if not names:
+        raise InputError(f"The list of classes {path} is empty.", _REMEDY)
     if list(names) != sorted(names):
         log.warning(
             "The classes in %s are not in sorted order. They are numbered as listed, as in training; "

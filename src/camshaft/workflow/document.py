@@ -18,6 +18,7 @@ Tree = dict[Any, Any]
 MISSING = "???"
 _OVERRIDE = re.compile(r"(?P<sign>~|\+{0,2})(?P<key>[\w-]+(?:\.[\w-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 _REFERENCE = re.compile(r"(?<!\\)\$\{([\w.-]+)\}")
+_FALSE_SPACE = re.compile(r" *[\t\xa0]\s*[\w-]+:|\s*[\w-]+:\xa0")
 _WORDS = {"null": None, "true": True, "false": False}
 
 
@@ -140,7 +141,15 @@ def _missing_source(key: str, values: dict[str, Any], via: tuple[str, ...] = ())
 
 
 def _read(path: Path) -> Tree:
-    tree = _parse(read_text(path, "spec"), f"The spec {path}")
+    text = read_text(path, "spec")
+    # Pasting brings these in. They cannot be seen, and YAML takes a no-break space for part of the key.
+    for number, line in enumerate(text.splitlines(), 1):
+        if _FALSE_SPACE.match(line):
+            raise OptionError(
+                f"Line {number} of the spec {path} has a tab or a no-break space where YAML needs a space.",
+                "Type that line's indentation, and the space after its colon, again.",
+            )
+    tree = _parse(text, f"The spec {path}")
     if not isinstance(tree, dict):
         raise OptionError(f"The spec {path} is a list.", "A spec is a YAML mapping: `key: value` lines.")
     if len(tree) == 1 and None in tree.values() and " " in str(*tree):

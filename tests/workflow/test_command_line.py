@@ -1,0 +1,135 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+from camshaft.cli.main import app
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def command(*arguments):
+    return [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-c",
+        "from camshaft.cli.main import main; main()",
+        *arguments,
+    ]
+
+
+def camshaft(*arguments):
+    finished = subprocess.run(command(*arguments), capture_output=True, text=True)
+    finished.imported = set(re.findall(r"^import time:.*\| +(\w+)", finished.stderr, re.MULTILINE))
+    finished.stderr = re.sub(r"(?m)^import time:.*\n", "", finished.stderr)
+    return finished
+
+
+def test_help_lists_the_actions_but_not_the_networks():
+    finished = camshaft("--help")
+    assert "gen_trt_engine" in finished.stdout
+    assert "segformer" not in finished.stdout
+    assert "typer" in finished.imported
+    assert not finished.imported & {"omegaconf", "pydantic", "PIL"}
+
+
+@pytest.mark.parametrize("network", [[], ["classification_pyt"], ["model_agnostic"]])
+def test_options_and_overrides_come_in_any_order(network):
+    arguments = [
+        "dataset.root_dir=/a",
+        "--experiment_spec_file",
+        str(EXAMPLES / "resnet18.yaml"),
+        "--dry-run",
+    ]
+    result = CliRunner().invoke(app, [*network, "evaluate", *arguments, "~preprocess.size"])
+    assert result.exit_code == 0
+    assert "images_dir: /a/val" in result.stdout
+    assert "256" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ("pointpillars", "pointpillars is not covered"),
+        ("classification_pyt", "Did you mean evaluate.batch_size?"),
+    ],
+)
+def test_a_failure_is_short(project, network, message):
+    finished = camshaft(network, "evaluate", "-e", "spec.yaml", "evaluate.batchsize=2")
+    assert finished.returncode == 1
+    assert "Execution status: FAIL" in finished.stderr
+    assert message in finished.stderr
+    assert "Traceback" not in finished.stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_evaluate_imports_nothing_of_the_builders(project, device):
+    project.run("gen_trt_engine", device=device)
+    finished = camshaft("evaluate", "-e", "spec.yaml", "--device", device)
+    assert "Execution status: PASS" in finished.stderr
+    assert json.loads(finished.stdout)["top_1_accuracy"] == 5 / 7
+    assert finished.imported & {"torch", "triton", "onnx", "onnx_ir", "onnxruntime"} == (
+        {"onnxruntime"} if device == "cpu" else set()
+    )
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_leaves_a_failure_record_and_no_result(built, number, code):
+    os.mkfifo("data/val/red/9.png")
+    arguments = command("inference", "-e", "spec.yaml", "--device", "cpu")
+    with subprocess.Popen(
+        arguments, stderr=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        # Opening the pipe waits until the action is reading it, in the middle of its work.
+        with Path("data/val/red/9.png").open("wb"):
+            process.send_signal(number)
+        assert process.wait(60) == code
+    assert built.statuses("trt_inference")[-1]["message"].startswith("User/System interruption: ")
+    assert not list(Path("results/trt_inference").glob("*result*"))
+
+
+@pytest.fixture(scope="module")
+def resnet18(shared, tmp_path_factory):
+    for package in ("huggingface_hub", "safetensors"):
+        pytest.importorskip(package, reason="needs the demo extra")
+    from examples.resnet18 import resnet18
+
+    try:
+        model = resnet18()
+    except OSError as error:
+        pytest.skip(f"cannot fetch the weights from Hugging Face: {error}")
+    onnx.save(model, path := tmp_path_factory.mktemp("resnet18") / "model.onnx")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("device", "data_type", "margin"),
+    [("cpu", "fp32", 1), pytest.param("cuda", "fp16", 3, marks=pytest.mark.gpu)],
+)
+def test_pretrained_resnet18_scores_as_the_reference_does(
+    shared, resnet18, tmp_path, device, data_type, margin
+):
+    overrides = [
+        f"results_dir={tmp_path}",
+        f"dataset.root_dir={shared}/data/imagenet",
+        f"gen_trt_engine.onnx_file={resnet18}",
+        f"gen_trt_engine.tensorrt.data_type={data_type}",
+    ]
+    for action in ("gen_trt_engine", "evaluate", "inference"):
+        finished = camshaft(action, "-e", EXAMPLES / "resnet18.yaml", "--device", device, *overrides)
+        assert finished.returncode == 0, finished.stderr
+    results = json.loads((tmp_path / "trt_evaluate/results.json").read_text())
+    right = round(results["top_1_accuracy"] * 1000)
+    assert results["images"] == 1000
+    assert abs(right - 804) <= margin
+    assert abs(round(results["top_5_accuracy"] * 1000) - 952) <= margin
+    rows = [line.split(",") for line in (tmp_path / "trt_inference/result.csv").read_text().splitlines()]
+    assert (len(rows), sum(Path(path).parent.name == name for path, name, _ in rows)) == (1000, right)
