@@ -24,7 +24,8 @@ def read_arrays(path: str) -> dict[str, Array]:
             arrays = {}
             for member in archive.namelist():
                 with archive.open(member) as entry:
-                    arrays[member.removesuffix(".npy")] = np.lib.format.read_array(entry, allow_pickle=False)
+                    array = np.lib.format.read_array(entry, allow_pickle=False)  # type: ignore[no-untyped-call, unused-ignore]
+                arrays[member.removesuffix(".npy")] = array
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.", _HOW_TO_SAVE) from error
     except (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError) as error:
@@ -41,7 +42,7 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, allow_pickle=False)
+                np.save(entry, array, allow_pickle=False)
 
 
 def check_destination(path: str, *sources: str | None) -> None:

@@ -79,15 +79,13 @@ def _print_engine(report: dict[str, Any]) -> None:
 
 def _print_tensors(report: dict[str, Any]) -> None:
     for side in ("inputs", "outputs"):
-        rows = [
-            (
-                tensor["name"],
-                tensor["dtype"],
-                "?" if tensor["shape"] is None else format_shape(tensor["shape"]),
-            )
-            for tensor in report[side]
-        ]
+        rows = [(tensor["name"], tensor["dtype"], _declared(tensor["shape"])) for tensor in report[side]]
         print_table(rows, side.capitalize())
+
+
+def _declared(shape: list[int | str] | None) -> str:
+    """As a list, since the names of axes would run into the `x` of `1x3x224x224`."""
+    return "of unknown rank" if shape is None else f"[{', '.join(map(str, shape))}]"
 
 
 def _print_checks(report: dict[str, Any]) -> None:

@@ -119,7 +119,7 @@ def borrow(name: str, value: Any, stream: Stream) -> DeviceTensor:
     if isinstance(value, OutputTensor):
         return value
     try:
-        with stream.gpu.current():  # PyTorch exports only from the current device.
+        with stream.gpu:  # PyTorch exports only from the current device.
             capsule = value.__dlpack__(stream=int(stream.handle))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(

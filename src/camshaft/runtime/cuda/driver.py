@@ -11,7 +11,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -68,17 +68,15 @@ class Gpu:
     def _context(self) -> Any:
         return library.call("cuDevicePrimaryCtxRetain", self._device)
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Make this the calling thread's GPU for the block."""
         library.call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            bindings().cuCtxPopCurrent()
+
+    def __exit__(self, *_: object) -> None:
+        bindings().cuCtxPopCurrent()
 
     def call(self, name: str, *arguments: Any) -> Any:
-        with self.current():
+        with self:
             return library.call(name, *arguments)
 
     def free_bytes(self) -> int:
