@@ -1,0 +1,240 @@
+"""Enough of `cuda.bindings.driver` to run the CUDA runner's logic on the host.
+
+Device memory is host memory that starts as NaNs. Work on a stream happens only when something waits
+for it, so a missing wait gives a wrong answer.
+"""
+
+import collections
+import ctypes
+import enum
+import functools
+import gc
+import itertools
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+
+from camshaft.runtime.cuda import driver, library
+
+Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_OUT_OF_MEMORY": 2})
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush")
+
+
+def floats(address, rows):
+    return np.ctypeslib.as_array((ctypes.c_float * (4 * rows)).from_address(address)).reshape(rows, 4)
+
+
+def scale(x, weights, scaled, batch):
+    floats(scaled, batch)[:] = floats(x, batch) * floats(weights, 1)
+
+
+def add(scaled, bias, y, counter, batch):
+    floats(y, batch)[:] = (
+        floats(scaled, batch) + floats(bias, batch) + ctypes.c_int.from_address(counter).value
+    )
+
+
+class Names:
+    def __getattr__(self, name):
+        return name
+
+
+class FakeDriver:
+    CUdevice_attribute = CUfunction_attribute = CUstreamCaptureMode = Names()
+    CUstream = int
+
+    def __init__(self):
+        self.calls = collections.Counter()
+        self.live = {}
+        self.capabilities = [(9, 0), (8, 0)]
+        self.largest_allocation = 1 << 30
+        self.queues = collections.defaultdict(collections.deque)
+        self._captures = {}
+        self._handles = itertools.count(100)
+        self._contexts = collections.defaultdict(list)
+
+    def __getattr__(self, name):
+        action = object.__getattribute__(self, f"_{name}")
+
+        def call(*arguments):
+            self.calls[name] += 1
+            assert name.startswith(_NEED_NO_CONTEXT) or self.context_stack, f"{name} has no context"
+            result = action(*arguments)
+            if isinstance(result, Status):
+                return result, None
+            results = () if result is None else result if isinstance(result, tuple) else (result,)
+            return Status.CUDA_SUCCESS, *results
+
+        return call
+
+    @property
+    def context_stack(self):
+        return self._contexts[threading.get_ident()]
+
+    def count(self, kind):
+        return sum(held == kind for held, _ in list(self.live.values()))
+
+    def _create(self, kind, value=None, handle=None):
+        handle = handle or next(self._handles)
+        self.live[handle] = kind, value
+        return handle
+
+    def _destroy(self, handle):
+        del self.live[handle]
+
+    def _allocate(self, kind, nbytes):
+        if nbytes > self.largest_allocation:
+            return Status.CUDA_ERROR_OUT_OF_MEMORY
+        assert nbytes > 0
+        memory = np.full(nbytes + 256, 0xFF, np.uint8)
+        return self._create(kind, memory, -(-memory.ctypes.data // 256) * 256)
+
+    def _enqueue(self, stream, work):
+        self._captures.get(stream, self.queues[stream]).append(work)
+
+    def _copy(self, to, source, nbytes, stream):
+        self._enqueue(stream, lambda: ctypes.memmove(to, source, nbytes))
+
+    def _ignore(self, *arguments):
+        pass
+
+    _cuInit = _cuEventSynchronize = _ignore
+    _cuMemFree = _cuMemFreeHost = _cuModuleUnload = _cuStreamDestroy = _destroy
+    _cuGraphDestroy = _cuGraphExecDestroy = _cuEventDestroy = _destroy
+    _cuMemcpyHtoDAsync = _cuMemcpyDtoHAsync = _cuMemcpyDtoDAsync = _copy
+
+    def _cuDriverGetVersion(self):
+        return 13020
+
+    def _cuDeviceGetCount(self):
+        return len(self.capabilities)
+
+    def _cuDeviceGet(self, index):
+        return index
+
+    def _cuDeviceGetName(self, length, device):
+        return b"Fake GPU\0".ljust(length)
+
+    def _cuDeviceTotalMem(self, device):
+        return 8 << 30
+
+    def _cuDeviceGetAttribute(self, attribute, device):
+        major, minor = self.capabilities[device]
+        return {"MAJOR": major, "MINOR": minor, "COUNT": 4}[attribute.rpartition("_")[2]]
+
+    def _cuDevicePrimaryCtxRetain(self, device):
+        return types.SimpleNamespace(device=device)
+
+    def _cuCtxPushCurrent(self, context):
+        self.context_stack.append(context.device)
+
+    def _cuCtxPopCurrent(self):
+        return self.context_stack.pop()
+
+    def _cuCtxSynchronize(self):
+        for stream in list(self.queues):
+            self._cuStreamSynchronize(stream)
+
+    def _cuMemGetInfo(self):
+        return self.largest_allocation, 8 << 30
+
+    def _cuMemAlloc(self, nbytes):
+        return self._allocate("memory", nbytes)
+
+    def _cuMemHostAlloc(self, nbytes, flags):
+        return self._allocate("pinned", nbytes)
+
+    def _cuMemsetD8Async(self, address, byte, nbytes, stream):
+        self._enqueue(stream, lambda: ctypes.memset(address, byte, nbytes))
+
+    def _cuModuleLoadData(self, image):
+        return self._create("module", image)
+
+    def _cuModuleGetFunction(self, module, name):
+        assert self.live[module][1] == b"cubin of " + name
+        return types.SimpleNamespace(kernel={b"scale": scale, b"add": add}[name], shared_limit=48 << 10)
+
+    def _cuFuncGetAttribute(self, attribute, function):
+        return 0
+
+    def _cuFuncSetAttribute(self, function, attribute, value):
+        function.shared_limit = value
+
+    def _cuLaunchKernel(self, function, *arguments):
+        blocks, *_, shared_bytes, stream, parameters, _ = arguments
+        assert blocks > 0 and shared_bytes <= function.shared_limit
+        count = function.kernel.__code__.co_argcount
+        *slots, size, hidden, also_hidden = (ctypes.c_void_p * (count + 2)).from_address(parameters)
+        *pointers, hidden, also_hidden = (
+            ctypes.c_uint64.from_address(slot).value for slot in (*slots, hidden, also_hidden)
+        )
+        assert hidden == also_hidden == 0 and all(p and p % 16 == 0 for p in pointers)
+        batch = ctypes.c_int32.from_address(size).value
+        self._enqueue(stream, functools.partial(function.kernel, *pointers, batch))
+
+    def _cuStreamCreate(self, flags):
+        return self._create("stream")
+
+    def _cuStreamSynchronize(self, stream):
+        assert stream not in self._captures
+        while self.queues[stream]:
+            self.queues[stream].popleft()()
+
+    def _cuStreamBeginCapture(self, stream, mode):
+        self._captures[stream] = []
+
+    def _cuStreamEndCapture(self, stream):
+        return self._create("capture", self._captures.pop(stream))
+
+    def _cuGraphInstantiate(self, captured, flags):
+        return self._create("graph", self.live[captured][1])
+
+    def _cuGraphLaunch(self, graph, stream):
+        self.queues[stream].extend(self.live[graph][1])
+
+    def _cuEventCreate(self, flags):
+        return self._create("event")
+
+    def _cuEventRecord(self, event, stream):
+        self.live[event] = "event", (stream, len(self.queues[stream]))
+
+    def _cuStreamWaitEvent(self, stream, event, flags):
+        self._enqueue(stream, functools.partial(self._cuStreamSynchronize, self.live[event][1][0]))
+
+    def _cuEventElapsedTime(self, start, stop):
+        """Each piece of work takes a quarter of a millisecond."""
+        return 0.25 * (self.live[stop][1][1] - self.live[start][1][1])
+
+
+def _use(patch, module):
+    gc.collect()  # So that no finaliser from one driver runs against another.
+    patch.setitem(sys.modules, "cuda.bindings", module)
+    fresh = functools.cache(library.bindings.__wrapped__)
+    patch.setattr(library, "bindings", fresh)
+    patch.setattr(driver, "bindings", fresh)
+    patch.setattr(driver, "_discover", functools.cache(driver._discover.__wrapped__))
+
+
+@pytest.fixture
+def cuda():
+    """A machine with an sm_90 and an sm_80."""
+    fake = FakeDriver()
+    with pytest.MonkeyPatch.context() as patch:
+        _use(patch, types.SimpleNamespace(driver=fake))
+        yield fake
+        gc.collect()
+
+
+@pytest.fixture
+def no_cuda():
+    """A machine without the NVIDIA driver."""
+
+    def missing(flags):
+        raise RuntimeError("libcuda.so.1 was not found")
+
+    with pytest.MonkeyPatch.context() as patch:
+        _use(patch, types.SimpleNamespace(driver=types.SimpleNamespace(cuInit=missing)))
+        yield
