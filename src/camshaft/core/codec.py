@@ -90,7 +90,7 @@ def decode(kind: type[T], data: Any, other: Callable[[Any, Any], Any] | None = N
 
 @functools.cache
 def _annotations(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind, localns={"Expr": Expr})
+    return typing.get_type_hints(kind)
 
 
 def _expect(kind: type, data: Any) -> Any:

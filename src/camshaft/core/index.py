@@ -9,6 +9,7 @@ nothing outside those ranges.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import threading
@@ -16,11 +17,7 @@ import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeAlias
-
-Dim: TypeAlias = "int | Expr"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-Terms: TypeAlias = "Mapping[Monomial, int]"
+from typing import Any, ClassVar, Self
 
 _memoised = functools.lru_cache(maxsize=1 << 16)
 
@@ -100,6 +97,11 @@ class Expr:
 
 class Atom(Expr):
     """A factor of a polynomial's terms."""
+
+
+Dim = int | Expr
+Monomial = tuple[Atom, ...]
+Terms = Mapping[Monomial, int]
 
 
 class Var(Atom):
@@ -208,6 +210,15 @@ def bounds(value: Dim) -> tuple[int, int]:
 
 def variables(value: Dim) -> frozenset[Var]:
     return value.variables if isinstance(value, Expr) else frozenset()
+
+
+def symbols_in(value: object) -> set[Symbol]:
+    """The symbols in an expression, or anywhere in tuples and dataclasses that hold expressions."""
+    if isinstance(value, Expr):
+        return {variable for variable in value.variables if isinstance(variable, Symbol)}
+    if dataclasses.is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+    return set().union(*map(symbols_in, value)) if isinstance(value, tuple) else set()
 
 
 def terms(value: Dim) -> Terms:

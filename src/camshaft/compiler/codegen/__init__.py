@@ -1,0 +1,1 @@
+"""Writes a kernel as Triton source and compiles it."""

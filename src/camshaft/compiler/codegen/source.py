@@ -1,0 +1,54 @@
+"""A kernel and a tactic as the source of a Triton module."""
+
+import hashlib
+from dataclasses import dataclass
+
+from camshaft.compiler.codegen.emitter import Emitter, memory_type
+from camshaft.compiler.codegen.templates import template_for
+from camshaft.compiler.ir.scalar import COMBINERS, FUNCTIONS
+from camshaft.compiler.kernel import Definition
+from camshaft.core.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    """Functions that expect the globals `jit`, `tl` and `libdevice`."""
+    pointers: dict[str, DType]
+    sizes: tuple[str, ...]
+    """The parameters: these pointers, then these integers."""
+    warps: int
+    stages: int
+
+
+def generate(definition: Definition) -> Source:
+    kernel, tactic = definition.kernel, definition.tactic
+    template, emit = template_for(kernel), Emitter(kernel)
+    template.write(emit, tactic)
+    body = "\n".join(emit.code.lines)
+
+    pointers = {f"pointer{number}": memory_type(slot.dtype) for number, slot in enumerate(kernel.slots)}
+    pointers |= {
+        f"scratch{number}": scratch.dtype for number, scratch in enumerate(template.scratch(tactic, 0))
+    }
+    sizes = tuple(f"size{number}" for number in range(len(kernel.symbols)))
+    name = f"{kernel.kind}_{hashlib.sha256(body.encode()).hexdigest()[:8]}"
+    functions = [
+        _function(helper, ["a", "b"], text) for helper, text in _combiners().items() if helper in body
+    ]
+    functions.append(_function(name, [*pointers, *sizes], body))
+    return Source(name, "\n\n".join(functions), pointers, sizes, tactic.warps, tactic.stages)
+
+
+def _combiners() -> dict[str, str]:
+    """The bodies of the functions that reductions pass to Triton, by name."""
+    return {
+        f"{combine}_{kind}": f"    return {FUNCTIONS[combine].spelling(dtype).format('a', 'b')}"
+        for combine in COMBINERS
+        for kind, dtype in (("float", DType.FLOAT32), ("integer", DType.INT32))
+    }
+
+
+def _function(name: str, parameters: list[str], body: str) -> str:
+    return f"@jit\ndef {name}({', '.join(parameters)}):\n{body}\n"

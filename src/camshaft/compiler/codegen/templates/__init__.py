@@ -1,0 +1,17 @@
+"""The skeletons of kernels. Each lays blocks over a kernel's space and leaves the rest to the emitter."""
+
+from camshaft.compiler.codegen.templates.base import Template
+from camshaft.compiler.codegen.templates.matmul import MatMulTemplate
+from camshaft.compiler.codegen.templates.pointwise import PointwiseTemplate
+from camshaft.compiler.codegen.templates.reduction import ReductionTemplate
+from camshaft.compiler.kernel import Kernel
+
+_TEMPLATES: dict[str, type[Template]] = {
+    "matmul": MatMulTemplate,
+    "pointwise": PointwiseTemplate,
+    "reduction": ReductionTemplate,
+}
+
+
+def template_for(kernel: Kernel) -> Template:
+    return _TEMPLATES[kernel.kind](kernel)

@@ -1,0 +1,92 @@
+"""What every template offers, and the tiling that they share."""
+
+import abc
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from camshaft.compiler.codegen.code import Tile
+from camshaft.compiler.codegen.emitter import Emitter, Guards
+from camshaft.compiler.kernel import Kernel, Tactic
+from camshaft.compiler.targets import Target
+from camshaft.core.dtypes import DType
+from camshaft.core.index import Dim, ceil_div
+from camshaft.core.shapes import Coordinates, Sizes, unflatten, volume
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Memory that a tactic needs for the length of its launch, passed as `scratch0` and so on."""
+
+    dtype: DType
+    elements: int
+    counters: bool = False
+    """Whether it must start at zero. The kernel then leaves it at zero."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * self.dtype.itemsize
+
+
+class Template(abc.ABC):
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.anchors = [kernel.tensors[step] for step in kernel.anchors]
+
+    @property
+    def work(self) -> Dim:
+        """The measure of size by which a launch picks among its tactics."""
+        return volume(self.kernel.space)
+
+    @abc.abstractmethod
+    def tactics(self, sizes: Sizes, target: Target) -> list[Tactic]:
+        """The few that are worth timing at `sizes`, the most promising first."""
+
+    @abc.abstractmethod
+    def blocks(self, tactic: Tactic) -> Dim:
+        """The length of the grid."""
+
+    @abc.abstractmethod
+    def write(self, emit: Emitter, tactic: Tactic) -> None:
+        """Writes the kernel's body."""
+
+    def scratch(self, tactic: Tactic, work: int) -> tuple[Scratch, ...]:
+        """What `tactic` needs for up to `work`."""
+        return ()
+
+    def extent(self, axes: Iterable[int]) -> Dim:
+        return volume(self.kernel.space[axis] for axis in axes)
+
+    def point(self, *spans: tuple[Sequence[int], Dim]) -> Coordinates:
+        """A point of the space, given a flat position within each group of axes. Other axes are 0."""
+        point: list[Dim] = [0] * len(self.kernel.space)
+        for axes, flat in spans:
+            for axis, value in zip(axes, unflatten(flat, [self.kernel.space[a] for a in axes]), strict=True):
+                point[axis] = value
+        return tuple(point)
+
+
+def block_position(emit: Emitter, counts: Sequence[Dim]) -> Coordinates:
+    """This block's place in a row-major grid of `counts`."""
+    number = emit.index.variable(emit.code.let("tl.program_id(0)", (), DType.INT32), volume(counts))
+    return unflatten(number, counts)
+
+
+def tile_positions(emit: Emitter, number: Dim, tile: Tile, extent: Dim) -> tuple[Dim, Guards]:
+    """The positions in `range(extent)` that the tile of that `number` covers, and which are live."""
+    length = max(tile)
+    positions = number * length + emit.index.lanes(tile)
+    # One variable with the true range simplifies better than a block's start plus its lanes.
+    variable = emit.index.variable(emit.index.value(positions), extent)
+    return variable, () if extent % length == 0 else (extent - 1 - variable,)
+
+
+def tiles_over(extents: Iterable[Dim], tile: Iterable[int]) -> list[Dim]:
+    return [ceil_div(extent, length) for extent, length in zip(extents, tile, strict=False)]
+
+
+def power_of_two_above(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def warps_for(elements: int, per_thread: int = 8) -> int:
+    return min(max(elements // (32 * per_thread), 1), 8)

@@ -1,0 +1,103 @@
+"""Which tilings of a matrix product are worth timing, by a rough model of their time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from camshaft.compiler.codegen.templates.base import power_of_two_above
+from camshaft.compiler.kernel import Tactic
+from camshaft.compiler.targets import Target
+
+_MOST_TACTICS = 12
+_MOST_TACTICS_WITHOUT_TENSOR_CORES = 3
+"""Those kernels are slow to compile, and are chosen for accuracy rather than speed."""
+_SMALLEST_SIDE = 16
+
+# Rows, columns and warps.
+_TENSOR_CORE_TILES = (
+    (128, 256, 8),
+    (256, 128, 8),
+    (128, 128, 8),
+    (128, 128, 4),
+    (256, 64, 4),
+    (128, 64, 4),
+    (64, 128, 4),
+    (64, 64, 4),
+    (64, 32, 4),
+    (64, 16, 4),
+    (32, 32, 4),
+    (16, 32, 4),
+)
+_PLAIN_TILES = ((64, 64, 4), (32, 32, 4), (16, 32, 2))
+
+# One multiprocessor, per microsecond. They come from an H100, and only their ratios matter.
+_MULTIPLY_ADDS = 2.6e6
+_LOADED_BYTES = 6e4
+_STORED_BYTES = 2e4
+_TURN_LATENCY = 0.7
+_BLOCK_LATENCY = 1.5
+_SPLIT_LATENCY = 1.5
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    itemsize: int
+    tensor_cores: bool
+    may_split: bool
+
+    def tiles(self, height: int, width: int) -> int:
+        return self.batch * -(-self.rows // height) * -(-self.columns // width)
+
+
+def rank_tactics(problem: Problem, target: Target) -> list[Tactic]:
+    fitting = (t for t in _tactics(problem, target) if _shared_bytes(problem, t) <= target.shared_bytes)
+    ranked = sorted(dict.fromkeys(fitting), key=lambda tactic: _microseconds(problem, tactic, target))
+    kept = ranked[: _MOST_TACTICS if problem.tensor_cores else _MOST_TACTICS_WITHOUT_TENSOR_CORES]
+    # One tactic always needs no scratch memory, whatever the workspace limit is.
+    return list(dict.fromkeys([*kept, next(tactic for tactic in ranked if tactic.splits == 1)]))
+
+
+def _tactics(problem: Problem, target: Target) -> Iterator[Tactic]:
+    def fitted(length: int, extent: int) -> int:
+        return max(min(length, power_of_two_above(extent)), _SMALLEST_SIDE)
+
+    for height, width, warps in _TENSOR_CORE_TILES if problem.tensor_cores else _PLAIN_TILES:
+        height, width = fitted(height, problem.rows), fitted(width, problem.columns)
+        warps = warps if height * width >= 128 * 128 else min(warps, 4)
+        spare = target.multiprocessors // max(problem.tiles(height, width), 1)
+        # Bytes of depth for each turn, and stages. A card that is not full hides no latency
+        # between blocks, so each block must keep more loads in flight.
+        pipelines = ((256, 4), (128, 6)) if spare else ((128, 3), (128, 4), (64, 4))
+        for depth_bytes, stages in pipelines if problem.tensor_cores else ((64, 3),):
+            step = fitted(depth_bytes // problem.itemsize, problem.depth)
+            turns = -(-problem.depth // step)
+            for splits in (1, 2, 3, 4, 8) if problem.may_split else (1,):
+                if splits == 1 or (splits <= 2 * spare and turns >= 2 * splits):
+                    yield Tactic((height, width, step), warps, min(stages, -(-turns // splits)), splits)
+
+
+def _shared_bytes(problem: Problem, tactic: Tactic) -> int:
+    height, width, step = tactic.tile
+    return (height + width) * step * problem.itemsize * tactic.stages
+
+
+def _microseconds(problem: Problem, tactic: Tactic, target: Target) -> float:
+    height, width, step = tactic.tile
+    turns = -(-problem.depth // (step * tactic.splits))
+    blocks_each = -(-problem.tiles(height, width) * tactic.splits // target.multiprocessors)
+    registers = height * width + 64 * 32 * tactic.warps
+    together = max(
+        min(target.shared_bytes // _shared_bytes(problem, tactic), 65536 // registers, blocks_each), 1
+    )
+
+    rate = _MULTIPLY_ADDS * 2 / problem.itemsize if problem.tensor_cores else _MULTIPLY_ADDS / 20
+    multiplying = height * width * step / rate
+    loading = (height + width) * step * problem.itemsize / _LOADED_BYTES
+    waiting = _TURN_LATENCY / max(tactic.stages - 1, 1) / together
+    ending = _BLOCK_LATENCY + height * width * problem.itemsize / _STORED_BYTES
+    if tactic.splits > 1:
+        ending += _SPLIT_LATENCY + height * width * 4 * tactic.splits / _LOADED_BYTES
+    return blocks_each * (turns * max(multiplying, loading, waiting) + ending / together)

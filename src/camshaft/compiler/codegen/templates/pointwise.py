@@ -1,0 +1,69 @@
+"""Kernels in which every element of the result is computed on its own."""
+
+from camshaft.compiler.codegen.emitter import Emitter, Guards
+from camshaft.compiler.codegen.templates.base import (
+    Template,
+    block_position,
+    power_of_two_above,
+    tile_positions,
+    tiles_over,
+    warps_for,
+)
+from camshaft.compiler.ir.primitives import Reduce
+from camshaft.compiler.kernel import Tactic
+from camshaft.compiler.targets import Target
+from camshaft.core.index import Dim, evaluate
+from camshaft.core.shapes import Sizes, volume
+
+_NOT_WORTH_TUNING = 1 << 13
+"""Elements. Below this a kernel's time is that of its launch."""
+
+
+class PointwiseTemplate(Template):
+    """A tile is a run of the flattened space, or rows by a run of the innermost axis.
+
+    The second form shares what depends on one side alone, such as a depthwise filter or the
+    arithmetic on pixel coordinates, and lets a transpose use whole lines on both sides.
+    """
+
+    def _spans(self, tactic: Tactic) -> list[list[int]]:
+        axes = [axis for axis in self.kernel.order if self.kernel.space[axis] != 1]
+        return [axes] if len(tactic.tile) == 1 else [axes[:-1], axes[-1:]]
+
+    def _counts(self, tactic: Tactic) -> list[Dim]:
+        return tiles_over(map(self.extent, self._spans(tactic)), tactic.tile)
+
+    def tactics(self, sizes: Sizes, target: Target) -> list[Tactic]:
+        elements = evaluate(self.work, sizes)
+        heavy = any(isinstance(step.op, Reduce) for step in self.kernel.steps)
+        if elements <= _NOT_WORTH_TUNING and not heavy:
+            return [Tactic((256,))]
+        fills_the_card = elements >= 1024 * 2 * target.multiprocessors
+        runs = (
+            [Tactic((1024,)), Tactic((512,))] if fills_the_card else [Tactic((256,)), Tactic((512,), warps=2)]
+        )
+        outer, inner = (evaluate(self.extent(span), sizes) for span in self._spans(Tactic((1, 1))))
+        if outer == 1:
+            return runs
+        columns = min(inner & -inner if inner % 8 == 0 else power_of_two_above(inner), 64)
+        areas = (1024, 2048, 4096) if fills_the_card else (512, 1024)
+        rows = [
+            Tactic((area // columns, columns), min(warps_for(area), 4 if area < 4096 else 8))
+            for area in areas
+        ]
+        return rows + runs if inner % 8 == 0 and heavy else runs + rows
+
+    def blocks(self, tactic: Tactic) -> Dim:
+        return volume(self._counts(tactic))
+
+    def write(self, emit: Emitter, tactic: Tactic) -> None:
+        spans = []
+        live: Guards = ()
+        numbers = block_position(emit, self._counts(tactic))
+        for side, (axes, number) in enumerate(zip(self._spans(tactic), numbers, strict=True)):
+            tile = tuple(length if at == side else 1 for at, length in enumerate(tactic.tile))
+            positions, guards = tile_positions(emit, number, tile, self.extent(axes))
+            spans.append((axes, positions))
+            live += guards
+        for store in self.kernel.stores:
+            emit.store(store, self.point(*spans), live)

@@ -1,0 +1,67 @@
+"""A process that compiles kernels: a JSON request on each line in, a JSON reply on each line out.
+
+It is a program of its own because `multiprocessing` would import the user's main script again.
+"""
+
+import base64
+import json
+import os
+import re
+import sys
+from typing import Any
+
+from camshaft.compiler.codegen.loading import load_function
+
+
+def compile_request(request: dict[str, Any]) -> dict[str, Any]:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.language.extra import libdevice
+
+    namespace = {"jit": triton.jit, "tl": triton.language, "libdevice": libdevice}
+    function = load_function(request["name"], request["text"], namespace)
+    signature: dict[str, str] = request["signature"]
+    aligned = {
+        (position,): [["tt.divisibility", request["alignment"]]]
+        for position, kind in enumerate(signature.values())
+        if kind.startswith("*")
+    }
+    kernel = triton.compile(
+        triton.compiler.ASTSource(function, signature, attrs=aligned),
+        target=GPUTarget("cuda", request["capability"], 32),
+        options={"num_warps": request["warps"], "num_stages": request["stages"]},
+    )
+    if kernel.metadata.global_scratch_size:
+        raise RuntimeError("the kernel needs Triton's own scratch memory")
+    # Triton appends hidden pointers, and how many differs between releases.
+    entry = re.search(r"\.entry\s+\w+\s*\((.*?)\)", kernel.asm["ptx"], re.DOTALL)
+    assert entry is not None
+    widths = [int(bits) for bits in re.findall(r"\.param\s+\.[a-z](\d+)", entry[1])]
+    expected = [64 if kind.startswith("*") else 32 for kind in signature.values()]
+    hidden = len(widths) - len(expected)
+    if widths != expected + [64] * hidden:
+        raise RuntimeError(f"this Triton gave the kernel parameters of {widths} bits, not {expected}")
+    return {
+        "cubin": base64.b64encode(kernel.asm["cubin"]).decode(),
+        "threads": kernel.metadata.num_warps * 32,
+        "shared_bytes": kernel.metadata.shared,
+        "hidden_pointers": hidden,
+    }
+
+
+def main() -> None:
+    # Triton prints diagnostics to standard output, which must not reach the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        try:
+            reply = compile_request(json.loads(line))
+        except Exception as error:
+            while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+                error = error.__cause__
+            reply = {"error": f"{type(error).__name__}: {str(error).strip()[-400:]}"}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

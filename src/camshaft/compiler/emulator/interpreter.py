@@ -1,0 +1,110 @@
+"""Runs generated source through Triton's interpreter, on host memory.
+
+The source is the text that a GPU would get. What the interpreter lacks, libdevice and inline
+assembly, NumPy stands in for; and every load and store is held to the launch's buffers.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from camshaft.compiler.codegen.loading import load_function
+from camshaft.compiler.codegen.source import Source
+from camshaft.compiler.ir.scalar import FUNCTIONS, round_to_tf32
+from camshaft.core.dtypes import Array, DType
+from camshaft.core.errors import DeviceError
+
+_ONE_AT_A_TIME = threading.Lock()
+"""The interpreter patches `triton.language` while it runs."""
+
+_LIBDEVICE: dict[str, Callable[..., Any]] = {"div_rn": np.divide, "sqrt_rn": np.sqrt, "rint": np.rint}
+_ASSEMBLY = {"cvt.rna.tf32.f32": round_to_tf32}
+
+
+def interpret(source: Source, blocks: int, buffers: Sequence[Array], sizes: Sequence[int]) -> None:
+    """`buffers` are byte arrays, one for each pointer."""
+    language = _Language(source.name, buffers)
+    namespace = {"jit": lambda function: function, "tl": language, "libdevice": _Libdevice()}
+    # The interpreter finds what to patch among a function's globals.
+    kernel = load_function(source.name, source.text, namespace | {"language": tl, "core": tl.core})
+    with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+        pointers = [
+            _tensor(np.array([buffer.ctypes.data], np.uint64), tl.pointer_type(_triton_type(dtype)))
+            for buffer, dtype in zip(buffers, source.pointers.values(), strict=True)
+        ]
+        try:
+            interpreter.InterpretedFunction(kernel)[(blocks,)](*pointers, *sizes)
+        except interpreter.InterpreterError as error:
+            raise error.__cause__ or error from None
+
+
+def _triton_type(dtype: DType) -> Any:
+    return getattr(tl, dtype)
+
+
+def _tensor(data: Array, element: Any, shape: Sequence[int] = ()) -> Any:
+    handle = interpreter.TensorHandle(data, element)
+    return tl.tensor(handle, tl.block_type(element, list(shape)) if shape else element)
+
+
+def _computed(function: Callable[..., Any], *operands: Any) -> Any:
+    data = np.asarray(function(*(operand.handle.data for operand in operands)), operands[0].handle.data.dtype)
+    return _tensor(data, operands[0].dtype, data.shape if any(operand.shape for operand in operands) else ())
+
+
+class _Libdevice:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = _LIBDEVICE.get(name) or FUNCTIONS[name].numpy
+        return lambda *operands: _computed(function, *operands)
+
+
+class _Language:
+    """`triton.language`, but for the few functions below."""
+
+    def __init__(self, kernel: str, buffers: Sequence[Array]) -> None:
+        self._kernel = kernel
+        self._spans = [(buffer.ctypes.data, buffer.ctypes.data + buffer.nbytes) for buffer in buffers]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(tl, name)
+
+    def load(self, pointer: Any, mask: Any = None, *rest: Any, **options: Any) -> Any:
+        self._check("reads", pointer, mask)
+        return tl.load(pointer, mask, *rest, **options)
+
+    def store(self, pointer: Any, value: Any, mask: Any = None) -> None:
+        self._check("writes", pointer, mask)
+        tl.store(pointer, value, mask)
+
+    def _check(self, verb: str, pointer: Any, mask: Any) -> None:
+        addresses = pointer.handle.data
+        if mask is not None:
+            addresses = addresses[np.broadcast_to(mask.handle.data, addresses.shape)]
+        if addresses.size:
+            low, high = int(addresses.min()), int(addresses.max())
+            if not any(start <= low and high < end for start, end in self._spans):
+                raise DeviceError(
+                    f"Kernel {self._kernel} {verb} outside its buffers.",
+                    "This is a fault in camshaft. Please report it with the model.",
+                )
+
+    @staticmethod
+    def range(count: Any) -> range:
+        return range(count if isinstance(count, int) else count.handle.data.item())
+
+    @staticmethod
+    def reduce(tile: Any, axis: int, combine: Callable[..., Any], keep_dims: bool) -> Any:
+        return _computed(lambda data: _ufunc(combine).reduce(data, axis, keepdims=keep_dims), tile)
+
+    @staticmethod
+    def inline_asm_elementwise(assembly: str, constraints: str, operands: list[Any], *rest: Any) -> Any:
+        return _computed(_ASSEMBLY[assembly.split()[0]], *operands)
+
+
+def _ufunc(combine: Callable[..., Any]) -> Any:
+    """The interpreter would call a generated combiner once for each element."""
+    return FUNCTIONS[combine.__name__.rsplit("_", 1)[0]].numpy

@@ -1,0 +1,1 @@
+"""Decides which tensors reach memory, in what layout, and which kernel computes each."""

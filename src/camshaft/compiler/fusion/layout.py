@@ -1,0 +1,117 @@
+"""Chooses the order of each stored tensor's axes in memory.
+
+A matrix product writes its columns innermost and wants to read its depth innermost, which between
+convolutions is channels-last. Everything else keeps the order that its data arrives in.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from camshaft.compiler.fusion.groups import Group
+from camshaft.compiler.fusion.storage import Fusion, is_in_memory_already
+from camshaft.compiler.ir import primitives as p
+from camshaft.compiler.ir.tensor import Known, Tensor
+from camshaft.core.index import Dim, Var, evaluate, variables
+from camshaft.core.shapes import Sizes, concrete, dense_strides, position
+
+Pitches = tuple[int, ...]
+"""For each axis, how far apart in memory its neighbours came from. Zero if they are one element."""
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a tensor lies: in the buffer of `owner`, which is itself or a concatenation."""
+
+    owner: Tensor
+    strides: tuple[Dim, ...]
+    offset: Dim
+
+
+class Layout:
+    def __init__(self, fusion: Fusion, outputs: Iterable[Tensor], sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._pieces = fusion.pieces
+        self._pitches: dict[Tensor, Pitches] = {}
+        self._orders = {tensor: tuple(range(tensor.rank)) for tensor in outputs}
+        wishes = _wishes_of_matrix_products(fusion)
+        for tensor in fusion.tensors:
+            pitches = self._pitches[tensor] = self._arriving_pitches(tensor)
+            if is_in_memory_already(tensor):
+                self._orders[tensor] = tuple(range(tensor.rank))
+            elif tensor in fusion.stored:
+                order = self._orders.setdefault(tensor, wishes.get(tensor) or _slowest_first(pitches))
+                self._pitches[tensor] = self._dense(tensor, order)
+
+    def home(self, tensor: Tensor) -> Home:
+        piece = self._pieces.get(tensor)
+        if piece is None:
+            return Home(tensor, dense_strides(tensor.shape, self._orders[tensor]), 0)
+        assert isinstance(piece.whole.op, p.Concat)
+        whole = self.home(piece.whole)
+        return Home(
+            whole.owner, whole.strides, whole.offset + piece.start * whole.strides[piece.whole.op.axis]
+        )
+
+    def iteration_order(self, group: Group) -> tuple[int, ...]:
+        if group.kind == "pointwise":
+            return self._orders[self.home(group.results[0]).owner]
+        if group.kind == "reduction":
+            return _slowest_first(self._pitches[group.anchors[0].inputs[0]])
+        return tuple(range(len(group.space)))
+
+    def _dense(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Pitches:
+        return concrete(dense_strides(concrete(tensor.shape, self._sizes), order), {})
+
+    def _arriving_pitches(self, tensor: Tensor) -> Pitches:
+        op = tensor.op
+        if not tensor.inputs or isinstance(op, p.Anchor):
+            return (0,) * tensor.rank if isinstance(op, p.Literal) else self._dense(tensor)
+        if not isinstance(op, p.View | p.Gather):
+            return self._pitches[max(tensor.inputs, key=self._authority)]
+        place = position(op.index, self._pitches[tensor.inputs[0]])
+        pitches = [self._step(place, axis) for axis in p.axes(tensor.shape)]
+        if isinstance(op, p.Gather):
+            for name, positions in zip(p.lookups(op.extents), tensor.inputs[1:], strict=True):
+                jump = self._step(place, name)
+                pitches = [
+                    max(own, jump * moves)
+                    for own, moves in zip(pitches, self._pitches[positions], strict=True)
+                ]
+        return tuple(pitches)
+
+    def _authority(self, tensor: Tensor) -> tuple[int, bool]:
+        """Of a function's inputs, the one that is broadcast least sets the order."""
+        moving = sum(
+            pitch > 0 and n != 1 for pitch, n in zip(self._pitches[tensor], tensor.shape, strict=True)
+        )
+        return moving, tensor.known is Known.FROM_DATA
+
+    def _step(self, place: Dim, axis: Dim) -> int:
+        """The shortest move that `place` makes as `axis` advances."""
+        if not isinstance(axis, Var) or axis not in variables(place):
+            return 0
+        values = dict.fromkeys(variables(place), 0) | dict(self._sizes)
+        moves = np.abs(np.diff(evaluate(place, {**values, axis: np.arange(min(axis.high + 1, 4096))})))
+        return int(moves[moves > 0].min()) if moves.any() else 0
+
+
+def _slowest_first(pitches: Pitches) -> tuple[int, ...]:
+    return tuple(sorted(range(len(pitches)), key=lambda axis: (pitches[axis] > 0, -pitches[axis])))
+
+
+def _wishes_of_matrix_products(fusion: Fusion) -> dict[Tensor, tuple[int, ...]]:
+    """For each operand that no template writes, the order in which its first reader walks it."""
+    templated = {t for g in fusion.groups if g.kind not in ("pointwise", "reduction") for t in g.results}
+    wishes: dict[Tensor, tuple[int, ...]] = {}
+    for operand in (s for t in fusion.tensors if isinstance(t.op, p.MatMul) for s in t.inputs):
+        source, at = operand, p.axes(operand.shape)
+        speeds = {axis: speed for speed, axis in enumerate(at)}
+        while source.inputs and source not in fusion.stored:
+            at = p.apply(source.op.index, p.axes(source.shape), at) if isinstance(source.op, p.View) else at
+            source = source.inputs[0]
+        if source in fusion.stored and source not in templated:
+            fastest = [max((speeds.get(v, -1) for v in variables(value)), default=-1) for value in at]
+            wishes.setdefault(source, tuple(sorted(range(source.rank), key=fastest.__getitem__)))
+    return wishes

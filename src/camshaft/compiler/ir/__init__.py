@@ -1,0 +1,1 @@
+"""Tensors as graphs of primitives: how they are built, and what they mean."""

@@ -1,0 +1,74 @@
+"""What a graph needs of its sizes, beyond what their ranges prove.
+
+Adding tensors of symbolic heights, say, needs the heights to be equal. Such a need is checked at
+the profile's own points when it arises, and kept in the plan to be checked before every run.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from camshaft.core.index import Dim, evaluate, never_negative
+from camshaft.core.shapes import Sizes
+from camshaft.engine.plan import Condition
+
+
+class ShapeMismatch(Exception):
+    """An operator cannot take its inputs' shapes, at `sizes` or at all."""
+
+    def __init__(self, need: str, sizes: Sizes | None = None) -> None:
+        super().__init__(need)
+        self.sizes = sizes
+
+
+@dataclass
+class Assumptions:
+    points: Sequence[Sizes]
+    node: str = ""
+    conditions: dict[Dim, Condition] = field(default_factory=dict)
+
+
+_current: ContextVar[Assumptions] = ContextVar("assumptions")
+
+
+@contextlib.contextmanager
+def recorded(points: Sequence[Sizes]) -> Iterator[Assumptions]:
+    token = _current.set(Assumptions(points))
+    try:
+        yield _current.get()
+    finally:
+        _current.reset(token)
+
+
+def require(must_not_be_negative: Dim, need: str) -> None:
+    """Assume `must_not_be_negative >= 0`. `need` completes the sentence "The node needs ..."."""
+    if never_negative(must_not_be_negative):
+        return
+    if isinstance(must_not_be_negative, int):
+        raise ShapeMismatch(need)
+    assumptions = _current.get()
+    for sizes in assumptions.points:
+        if evaluate(must_not_be_negative, sizes) < 0:
+            raise ShapeMismatch(need, sizes)
+    condition = Condition(must_not_be_negative, f"node {assumptions.node!r} needs {need}")
+    assumptions.conditions.setdefault(must_not_be_negative, condition)
+
+
+def require_equal(left: Dim, right: Dim, need: str) -> Dim:
+    """Assume that two sizes are equal, and return the simpler."""
+    require(left - right, need)
+    require(right - left, need)
+    return (
+        left
+        if left == right
+        else min(left, right, key=lambda size: (not isinstance(size, int), len(str(size))))
+    )
+
+
+def seems_equal(left: Dim, right: Dim) -> bool:
+    """Whether two sizes agree at the profile's points. It guides a choice that is then required."""
+    difference = left - right
+    if isinstance(difference, int):
+        return difference == 0
+    return all(evaluate(difference, sizes) == 0 for sizes in _current.get().points)

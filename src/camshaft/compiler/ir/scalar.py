@@ -1,0 +1,113 @@
+"""The scalar functions that `Map` applies: what each means, and how Triton spells it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from camshaft.compiler.ir.primitives import Number
+from camshaft.core.dtypes import Array, DType
+
+CHEAP, COSTLY = 1, 8
+
+
+@dataclass(frozen=True)
+class Function:
+    numpy: Callable[..., Any]
+    triton: str
+    """A format string over the operands, which arrive in their arithmetic type."""
+    integer: str | None = None
+    """The spelling for integers, if it differs."""
+    half: str | None = None
+    """A faster spelling that is as accurate as a 16-bit result can show."""
+    cost: int = CHEAP
+    compares: bool = False
+
+    def spelling(self, dtype: DType) -> str:
+        if not dtype.is_float:
+            return self.integer or self.triton
+        return (self.half if dtype.itemsize == 2 else None) or self.triton
+
+
+def _divide(left: Array, right: Array) -> Any:
+    if left.dtype.kind == "f":
+        return left / right
+    return (left - np.fmod(left, right)) // right  # Integers round toward zero, as in C.
+
+
+def _erf(x: Array) -> Any:
+    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
+
+
+def round_to_tf32(x: Array) -> Any:
+    """The nearest value with 10 bits of mantissa, ties away from zero."""
+    rounded = ((x.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
+    return np.where(np.isfinite(x), rounded, x)
+
+
+def _libdevice(name: str, numpy: Callable[..., Any], arity: int = 1) -> Function:
+    operands = ", ".join(f"{{{number}}}" for number in range(arity))
+    return Function(numpy, f"libdevice.{name}({operands})", cost=COSTLY)
+
+
+_KEEP_NAN = "propagate_nan=tl.PropagateNan.ALL"
+
+FUNCTIONS: dict[str, Function] = {
+    # The emitter and the evaluator convert for `cast`; `store` is a copy that must reach memory.
+    "cast": Function(np.asarray, "{0}", cost=0),
+    "copy": Function(np.asarray, "{0}", cost=0),
+    "store": Function(np.asarray, "{0}", cost=0),
+    # Tensor cores truncate FP32 operands, and that bias would add up from layer to layer.
+    "tf32": Function(
+        round_to_tf32,
+        'tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [{0}], tl.float32, True, 1)',
+    ),
+    "add": Function(np.add, "{0} + {1}"),
+    "sub": Function(np.subtract, "{0} - {1}"),
+    "mul": Function(np.multiply, "{0} * {1}"),
+    "div": Function(_divide, "libdevice.div_rn({0}, {1})", integer="{0} // {1}", half="{0} / {1}", cost=2),
+    "fmod": Function(np.fmod, "libdevice.fmod({0}, {1})", integer="{0} % {1}", cost=COSTLY),
+    "max": Function(np.maximum, f"tl.maximum({{0}}, {{1}}, {_KEEP_NAN})", integer="tl.maximum({0}, {1})"),
+    "min": Function(np.minimum, f"tl.minimum({{0}}, {{1}}, {_KEEP_NAN})", integer="tl.minimum({0}, {1})"),
+    "abs": Function(np.abs, "tl.abs({0})"),
+    "floor": Function(np.floor, "tl.floor({0})"),
+    "ceil": Function(np.ceil, "tl.ceil({0})"),
+    "round": Function(np.rint, "libdevice.rint({0})"),
+    "sqrt": Function(np.sqrt, "libdevice.sqrt_rn({0})", half="tl.sqrt({0})", cost=4),
+    "exp": Function(np.exp, "tl.exp({0})", cost=4),
+    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", cost=COSTLY),
+    "log": Function(np.log, "tl.log({0})", cost=COSTLY),
+    "erf": Function(_erf, "tl.erf({0})", cost=COSTLY),
+    "pow": _libdevice("pow", np.power, arity=2),
+    "log1p": _libdevice("log1p", np.log1p),
+    "expm1": _libdevice("expm1", np.expm1),
+    **{name: _libdevice(name, getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        name: _libdevice(name, getattr(np, name))
+        for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+    },
+    "equal": Function(np.equal, "{0} == {1}", compares=True),
+    "less": Function(np.less, "{0} < {1}", compares=True),
+    "less_equal": Function(np.less_equal, "{0} <= {1}", compares=True),
+    "and": Function(np.bitwise_and, "{0} & {1}"),
+    "or": Function(np.bitwise_or, "{0} | {1}"),
+    "xor": Function(np.bitwise_xor, "{0} ^ {1}"),
+    "shift_left": Function(np.left_shift, "{0} << {1}"),
+    "shift_right": Function(np.right_shift, "{0} >> {1}"),
+    "where": Function(np.where, "tl.where({0}, {1}, {2})"),
+}
+
+COMBINERS = ("add", "mul", "max", "min")
+"""The functions that `Reduce` may fold with."""
+
+
+def identity_of(combine: str, dtype: DType) -> Number:
+    """The value that `combine` leaves its other operand unchanged by."""
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype.is_float:
+        return -math.inf if combine == "max" else math.inf
+    limits = np.iinfo(dtype.numpy)
+    return int(limits.min if combine == "max" else limits.max)

@@ -1,0 +1,63 @@
+"""Tensors that are computed from no other, and the folding of those known at build time."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from camshaft.compiler.ir import primitives as p
+from camshaft.compiler.ir.evaluator import evaluate
+from camshaft.compiler.ir.tensor import Known, Tensor, in_dependency_order
+from camshaft.core.dtypes import Array, DType
+from camshaft.core.index import Dim
+from camshaft.core.shapes import Coordinates, concrete, is_static
+
+_ALWAYS_WORTH_FOLDING = 1 << 20
+"""Elements. A larger result is folded only if it is not much larger than the constants it replaces."""
+
+
+def constant(values: npt.ArrayLike, dtype: DType | None = None) -> Tensor:
+    array = np.asarray(values, dtype.numpy if dtype else None)
+    dtype = DType.of(array.dtype)
+    if array.size <= 1:
+        return full(array.shape, array.astype(dtype.arithmetic.numpy).item() if array.size else 0, dtype)
+    return Tensor(p.Constant(array), (), array.shape, dtype)
+
+
+def full(shape: Sequence[Dim], value: p.Number, dtype: DType) -> Tensor:
+    kind = float if dtype.is_float else int if dtype.is_integer else bool
+    return Tensor(p.Literal(kind(value)), (), tuple(shape), dtype)
+
+
+def iota(shape: Sequence[Dim], value: Callable[[Coordinates], Dim], dtype: DType = DType.INT64) -> Tensor:
+    """The integer tensor whose element at each coordinates is `value(coordinates)`."""
+    expression = value(p.axes(tuple(shape)))
+    if isinstance(expression, int) or 0 in shape:
+        return full(shape, expression if isinstance(expression, int) else 0, dtype)
+    return Tensor(p.Iota(expression), (), tuple(shape), dtype)
+
+
+def extents(values: Sequence[Dim], shape: Sequence[int] | None = None, dtype: DType = DType.INT64) -> Tensor:
+    """Sizes as a tensor: a vector, unless `shape` says otherwise."""
+    shape = (len(values),) if shape is None else tuple(shape)
+    if is_static(values):
+        return constant(np.array(values, object).reshape(shape), dtype)
+    return Tensor(p.Extents(tuple(values)), (), shape, dtype)
+
+
+def value_of(tensor: Tensor) -> Array:
+    """The elements of a tensor that is known at build time."""
+    return evaluate([tensor], {}, {})[0]
+
+
+def folded(tensor: Tensor) -> Tensor:
+    """`tensor` as a row-major constant, if it is known at build time and that wastes no space."""
+    if 0 in tensor.shape:
+        return full(tensor.shape, 0, tensor.dtype)
+    if tensor.known is not Known.AT_BUILD or isinstance(tensor.op, p.Constant | p.Literal):
+        return tensor
+    replaced = sum(t.op.array.size for t in in_dependency_order([tensor]) if isinstance(t.op, p.Constant))
+    if math.prod(concrete(tensor.shape, {})) > max(_ALWAYS_WORTH_FOLDING, 4 * replaced):
+        return tensor
+    return constant(value_of(tensor))

@@ -1,0 +1,1 @@
+"""The lowerings. Every module here is imported, which registers its operators."""

@@ -1,0 +1,121 @@
+"""Operators that rearrange, cut and join tensors, and those that read or make shapes."""
+
+from camshaft.compiler.ir import views
+from camshaft.compiler.ir.assumptions import require, require_equal
+from camshaft.compiler.ir.sources import constant, extents
+from camshaft.compiler.ir.tensor import Tensor
+from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
+from camshaft.core.dtypes import DType
+from camshaft.core.index import Dim, ceil_div, clamp, maximum, minimum, never_negative, total
+from camshaft.core.shapes import volume
+
+
+@lowers("Constant")
+def constant_node(node: Node) -> Tensor:
+    ((form, value),) = node.attributes.items()
+    if form not in ("value", "value_float", "value_floats", "value_int", "value_ints"):
+        raise NoLowering(f"it holds a {form}")
+    return constant(value, DType.FLOAT32 if "float" in form else DType.INT64 if "int" in form else None)
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(node: Node) -> Tensor:
+    value = constant(node.get("value")) if "value" in node.attributes else constant(0, DType.FLOAT32)
+    return views.broadcast(views.reshape(value, ()), node.sizes(0) or ())
+
+
+@lowers("Shape")
+def shape(node: Node) -> Tensor:
+    return extents(node[0].shape[node.get("start") : node.get("end")])
+
+
+@lowers("Size")
+def size(node: Node) -> Tensor:
+    return extents([volume(node[0].shape)], ())
+
+
+@lowers("Reshape")
+def reshape(node: Node) -> Tensor:
+    source, wanted = node[0], node.sizes(1) or []
+    if not node.get("allowzero"):
+        wanted = [source.shape[axis] if extent == 0 else extent for axis, extent in enumerate(wanted)]
+    for extent in wanted:
+        if not isinstance(extent, int):
+            require(extent - 1, "a positive size for each axis of its new shape")
+    if -1 in wanted:
+        others = volume(extent for extent in wanted if extent != -1)
+        require(others - 1, "no empty axis beside an inferred one")
+        wanted[wanted.index(-1)] = volume(source.shape) // others
+    return views.reshape(source, wanted)
+
+
+@lowers("Flatten")
+def flatten(node: Node) -> Tensor:
+    source, axis = node[0], node.get("axis", 1)
+    return views.reshape(source, (volume(source.shape[:axis]), volume(source.shape[axis:])))
+
+
+@lowers("Squeeze")
+def squeeze(node: Node) -> Tensor:
+    source, axes = node[0], node.ints(1, "axes")
+    if axes:
+        return views.squeeze(source, [from_front(axis, source.rank) for axis in axes])
+    if not all(isinstance(extent, int) or never_negative(extent - 2) for extent in source.shape):
+        raise NoLowering("it names no axes, so its rank depends on a size that may be 1")
+    return views.squeeze(source, [axis for axis, extent in enumerate(source.shape) if extent == 1])
+
+
+@lowers("Unsqueeze")
+def unsqueeze(node: Node) -> Tensor:
+    return views.unsqueeze(node[0], node.ints(1, "axes") or [])
+
+
+@lowers("Transpose")
+def transpose(node: Node) -> Tensor:
+    return views.transpose(node[0], node.get("perm", range(node[0].rank)[::-1]))
+
+
+@lowers("Expand")
+def expand(node: Node) -> Tensor:
+    return views.broadcast(node[0], views.broadcast_shape(node[0].shape, tuple(node.sizes(1) or ())))
+
+
+@lowers("Concat")
+def concat(node: Node) -> Tensor:
+    return views.concat(node.tensors, node.axis())
+
+
+@lowers("Split")
+def split(node: Node) -> list[Tensor]:
+    source, axis, count = node[0], node.axis(), len(node.wanted)
+    extent, lengths = source.shape[axis], node.sizes(1, "split")
+    if not lengths:
+        chunk = ceil_div(extent, count)
+        lengths = [chunk] * (count - 1) + [extent - chunk * (count - 1)]
+        require(lengths[-1], f"an axis long enough for {count} parts")
+    require_equal(total(lengths), extent, "parts that add up to its axis")
+    return [views.narrow(source, axis, total(lengths[:part]), length) for part, length in enumerate(lengths)]
+
+
+@lowers("Slice")
+def slice_axes(node: Node) -> Tensor:
+    result, starts, ends = node[0], node.sizes(1, "starts") or [], node.sizes(2, "ends") or []
+    axes, steps = node.ints(3, "axes") or range(len(starts)), node.ints(4) or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        require(abs(step) - 1, "a step other than 0")
+        extent = result.shape[from_front(axis, result.rank)]
+        start, end = counted_from_start(start, extent), counted_from_start(end, extent)
+        if step > 0:
+            start, end = clamp(start, 0, extent), clamp(end, 0, extent)
+        else:
+            start, end = clamp(start, 0, extent - 1), clamp(end, -1, extent - 1)
+        length = maximum(ceil_div(end - start if step > 0 else start - end, abs(step)), 0)
+        result = views.narrow(result, axis, start, length, step)
+    return result
+
+
+def counted_from_start(position: Dim, extent: Dim) -> Dim:
+    """A position that counts back from `extent` if it is negative."""
+    if never_negative(position):
+        return position
+    return position + extent * minimum(maximum(-position, 0), 1)

@@ -1,0 +1,1 @@
+"""Chooses each kernel's tactics, by measurement where there is a GPU."""

@@ -1,0 +1,142 @@
+"""Picks a tactic for each kernel at each of the profile's sizes."""
+
+import itertools
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from camshaft.compiler.codegen.cubins import Compiler
+from camshaft.compiler.codegen.programs import make_program
+from camshaft.compiler.codegen.source import Source, generate
+from camshaft.compiler.codegen.templates import template_for
+from camshaft.compiler.kernel import Definition, Kernel, Tactic
+from camshaft.compiler.targets import Target
+from camshaft.compiler.tuning.bench import Bench, Trial
+from camshaft.compiler.tuning.cache import Timing, TimingCache
+from camshaft.core import progress
+from camshaft.core.errors import CompileError
+from camshaft.core.index import bounds, evaluate
+from camshaft.core.shapes import Sizes
+from camshaft.runtime.cuda.driver import Gpu
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Contest:
+    """The choice of a tactic for one kernel over one range of its work."""
+
+    kernel: Kernel
+    sizes: Sizes
+    """Where in the range it is timed."""
+    most_work: int
+    candidates: list[Tactic]
+    """The most promising first. Once the contest is settled, the first is the winner."""
+    timed_on: str | None = None
+    _sources: dict[Tactic, Source] = field(default_factory=dict)
+
+    def source(self, tactic: Tactic | None = None) -> Source:
+        tactic = tactic or self.candidates[0]
+        if tactic not in self._sources:
+            self._sources[tactic] = generate(Definition(self.kernel, tactic))
+        return self._sources[tactic]
+
+    def key(self, target: Target) -> str:
+        return TimingCache.key(self.kernel.digest, [self.sizes[s] for s in self.kernel.symbols], target.name)
+
+
+def contests_for(
+    kernel: Kernel, points: Sequence[Sizes], target: Target, workspace_bytes: int
+) -> list[Contest]:
+    """One for each amount of work among `points`, serving up to the geometric mean with the next."""
+    template = template_for(kernel)
+    by_work = {evaluate(template.work, sizes): sizes for sizes in points}
+    works = sorted(work for work in by_work if work) or [0]
+    limits = [math.isqrt(low * high) for low, high in itertools.pairwise(works)] + [bounds(template.work)[1]]
+    return [
+        Contest(
+            kernel,
+            by_work[work],
+            limit,
+            [
+                tactic
+                for tactic in template.tactics(by_work[work], target)
+                if sum(part.nbytes for part in template.scratch(tactic, limit)) <= workspace_bytes
+            ],
+        )
+        for work, limit in zip(works, limits, strict=True)
+    ]
+
+
+def settle(
+    contests: Iterable[Contest], target: Target, compiler: Compiler, cache: TimingCache, gpu: Gpu | None
+) -> None:
+    """Puts each contest's winner first, compiled: from the cache, else by timing, else by rank."""
+    contests = list(contests)
+    to_time = []
+    for contest in contests:
+        known = cache.get(contest.key(target))
+        if known and known.tactic in contest.candidates and (gpu is None or known.gpu == gpu.name):
+            _promote(contest, known)
+        elif gpu is not None and len(contest.candidates) > 1:
+            to_time.append(contest)
+    compiler.compile(
+        [contest.source(tactic) for contest in to_time for tactic in contest.candidates]
+        + [contest.source() for contest in contests]
+    )
+    if gpu is not None and to_time:
+        try:
+            with Bench(gpu) as bench, progress.stage("Timing tactics", len(to_time)) as advance:
+                for contest in to_time:
+                    if fastest := _fastest(contest, compiler, bench):
+                        timing = Timing(fastest[0], round(fastest[1].microseconds, 2), gpu.name)
+                        cache.add(contest.key(target), timing)
+                        _promote(contest, timing)
+                    advance(1)
+        finally:
+            cache.save()
+    while failed := [c for c in contests if len(c.candidates) > 1 and not _compiles(c.source(), compiler)]:
+        for contest in failed:
+            del contest.candidates[0]
+            contest.timed_on = None
+        compiler.compile(contest.source() for contest in failed)
+
+
+def _promote(contest: Contest, timing: Timing) -> None:
+    contest.candidates.sort(key=lambda tactic: tactic != timing.tactic)
+    contest.timed_on = timing.gpu
+
+
+def _compiles(source: Source, compiler: Compiler) -> bool:
+    try:
+        compiler.binary(source)
+    except CompileError as error:
+        log.debug("%s", error.cause)
+        return False
+    return True
+
+
+def _fastest(contest: Contest, compiler: Compiler, bench: Bench) -> tuple[Tactic, Trial] | None:
+    """The fastest tactic whose results agree with most of the others'."""
+    template, trials = template_for(contest.kernel), {}
+    for tactic in contest.candidates:
+        source, blocks = contest.source(tactic), evaluate(template.blocks(tactic), contest.sizes)
+        if blocks and _compiles(source, compiler):
+            program = make_program(Definition(contest.kernel, tactic), source, compiler.binary(source))
+            scratch = template.scratch(tactic, evaluate(template.work, contest.sizes))
+            trials[tactic] = bench.run(contest.kernel, contest.sizes, program, blocks, scratch)
+            log.debug(
+                "%s %s: %s: %.1f us",
+                contest.kernel.kind,
+                contest.kernel.digest[:8],
+                tactic,
+                trials[tactic].microseconds,
+            )
+    for tactic, trial in sorted(trials.items(), key=lambda pair: pair[1].microseconds):
+        if 2 * sum(map(trial.agrees_with, trials.values())) > len(trials):
+            return tactic, trial
+        log.warning(
+            "%s (%s) disagrees with the other tactics and is not used.", contest.source(tactic).name, tactic
+        )
+    return None

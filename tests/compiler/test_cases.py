@@ -1,0 +1,29 @@
+"""One list of cases, at four depths: the evaluator, the emulator, cross-compilation and a GPU."""
+
+import pytest
+
+from camshaft.compiler.targets import TARGETS
+from tests.compiler.cases import CASES
+from tests.compiler.depths import RUNNING_DEPTHS
+
+
+@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+@pytest.mark.parametrize("name", CASES)
+def test_matches_onnx_runtime(name, depth):
+    CASES[name]().check(depth)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_launch_count(name):
+    case = CASES[name]()
+    assert len(case.plan().launches) == case.launches
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", CASES)
+def test_cross_compiles(name, target):
+    programs = CASES[name]().compile(target).programs
+    assert programs
+    for program in programs:
+        assert bytes(program.cubin.read()[:4]) == b"\x7fELF"
+        assert program.shared_bytes <= TARGETS[target].shared_bytes
