@@ -5,20 +5,18 @@ import dataclasses
 import importlib.metadata
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from camshaft.builder.check.expectations import Expectations, expect
+from camshaft.builder.check.checker import Checker
 from camshaft.builder.check.tolerances import tolerance_for
-from camshaft.builder.check.trial import Outcome, run_trials
 from camshaft.builder.options import BuildOptions
 from camshaft.builder.profiles import make_profiles
-from camshaft.builder.targets import choose_targets
-from camshaft.core.errors import UnsupportedError
+from camshaft.builder.targets import Targets, choose_targets
 from camshaft.core.version import __version__
 from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents, Provenance
@@ -28,14 +26,9 @@ from camshaft.graph.cleaning import clean
 from camshaft.graph.loading import ModelSource, load_model, serialise, source_sha256
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.modes import find_precision
-from camshaft.runtime.cpu import CpuRunner
-from camshaft.runtime.cuda.driver import Gpu
-from camshaft.runtime.cuda.runner import CudaRunner
 from camshaft.runtime.devices import CPU
 
 log = logging.getLogger(__name__)
-
-Targets = Mapping[str, Gpu | None]
 
 
 def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
@@ -50,6 +43,7 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
         portable = clean(original)
         tolerance = tolerance_for(precision.name, portable)
         precision.apply(portable)
+        unchecked = dict.fromkeys((CPU, *targets), "the check was turned off")
         contents = Contents(
             precision=precision.name,
             inputs=inputs,
@@ -57,27 +51,22 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
             profiles=profiles,
             portable=Blob(serialise(portable)),
             plans=(),
-            provenance=Provenance(_versions(targets), source_sha256(original), checks=(), unchecked={}),
+            provenance=Provenance(
+                _versions(targets), source_sha256(original), checks=(), unchecked=unchecked
+            ),
             recipe=options.recipe,
             labels=None if options.labels is None else tuple(options.labels),
             network=options.network,
         )
 
     # The reference goes first, so that a shape that the model cannot take fails before minutes of tuning.
-    expectations = None
+    checker = None
     if options.check:
         with _timed("Ran the reference"):
-            expectations = expect(
-                original, contents, options.check_inputs, tolerance, on_gpu=any(targets.values())
-            )
-        if expectations.unloadable and not targets:
-            raise UnsupportedError(
-                f"The engine would run on the CPU only, where ONNX Runtime refuses the model: {expectations.unloadable}.",
-                "Export the model with standard operators and FP32 tensors, or build for a GPU with --target.",
-            )
+            checker = Checker(original, contents, targets, options.check_inputs, tolerance)
 
     contents = dataclasses.replace(contents, plans=tuple(_compile(portable, profiles, targets, options)))
-    return dataclasses.replace(contents, provenance=_check(contents, targets, expectations))
+    return contents if checker is None else dataclasses.replace(contents, provenance=checker.check(contents))
 
 
 def _compile(
@@ -85,10 +74,8 @@ def _compile(
 ) -> Iterator[Plan]:
     if not targets:
         return
-    from camshaft.compiler.pipeline import (
-        CompileOptions,
-        compile_model,
-    )  # Triton is slow to import, and Linux only.
+    # Triton is slow to import, and exists on Linux only.
+    from camshaft.compiler.pipeline import CompileOptions, compile_model
 
     settings = CompileOptions(
         allow_tf32=find_precision(options.precision).allows_tf32,
@@ -103,46 +90,6 @@ def _compile(
                     model, profile, profile_index=number, target=target, options=settings, gpu=gpu
                 )
             yield plan
-
-
-def _check(contents: Contents, targets: Targets, expectations: Expectations | None) -> Provenance:
-    """Check each plan that a GPU here can run, or else the CPU back end, and record the rest as unchecked."""
-    if expectations is None:
-        return dataclasses.replace(
-            contents.provenance, unchecked=dict.fromkeys((CPU, *targets), "the check was off")
-        )
-    present: Targets = {target: gpu for target, gpu in targets.items() if gpu} or {CPU: None}
-    outcomes = {backend: _check_on(contents, backend, gpu, expectations) for backend, gpu in present.items()}
-    unchecked = {backend: outcome.gap for backend, outcome in outcomes.items() if outcome.gap}
-    for backend, gap in unchecked.items():
-        log.warning(
-            "The engine is unchecked on %s: %s. Real data in --check-inputs may settle it.", backend, gap
-        )
-    if absent := [target for target in targets if target not in present]:
-        unchecked |= dict.fromkeys(absent, "it was built without a GPU of that architecture")
-        log.warning("The code for %s is unchecked, because the build used no such GPU.", ", ".join(absent))
-    if CPU not in present:
-        unchecked[CPU] = "the check ran on the GPU"
-    checks = tuple(check for outcome in outcomes.values() for check in outcome.passed)
-    return dataclasses.replace(contents.provenance, checks=checks, unchecked=unchecked)
-
-
-def _check_on(contents: Contents, backend: str, gpu: Gpu | None, expectations: Expectations) -> Outcome:
-    if not expectations.trials:
-        return Outcome((), expectations.gap)
-    started, device = time.perf_counter(), gpu.name if gpu else CPU
-    with contextlib.closing(CudaRunner.for_engine(contents, gpu) if gpu else CpuRunner(contents)) as runner:
-        outcome = run_trials(runner, expectations, backend, device, contents.precision)
-    if outcome.passed:
-        worst = max(outcome.passed, key=lambda check: check.error)
-        log.info(
-            "Checked on %s in %.1f s: relative error %.1e, tolerance %.0e.",
-            device,
-            time.perf_counter() - started,
-            worst.error,
-            worst.tolerance,
-        )
-    return outcome
 
 
 def _versions(targets: Targets) -> dict[str, str]:

@@ -37,7 +37,7 @@ _DEFAULT_BATCH = _Range(1, 1, 8)
 
 
 def make_profiles(inputs: Sequence[TensorInfo], shapes: ShapeChoices | None) -> tuple[Profile, ...]:
-    choices = shapes if isinstance(shapes, list | tuple) and shapes else [shapes or {}]
+    choices: Sequence[Any] = shapes if isinstance(shapes, list | tuple) and shapes else [shapes or {}]
     if not all(isinstance(choice, Mapping) for choice in choices):
         raise OptionError(
             f"The shapes {shapes!r} do not name their inputs.",

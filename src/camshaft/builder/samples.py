@@ -33,12 +33,16 @@ def generate_inputs(
     }
 
 
+def is_mask(name: str) -> bool:
+    return _MASK.search(name) is not None
+
+
 def _generate(
     info: TensorInfo, shape: tuple[int, ...], random: np.random.Generator, rows: int | None
 ) -> Array:
     if rows is not None:
         return random.integers(0, rows, shape)
-    if _MASK.search(info.name) and shape:
+    if is_mask(info.name) and shape:
         return _padding_mask(shape, random)
     if info.dtype.is_float:
         return random.standard_normal(shape, np.float32)

@@ -1,7 +1,7 @@
 """Which GPU architectures a build is for, and which cards can tune and check them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from camshaft.compiler.targets import TARGETS, find_target
 from camshaft.core.errors import OptionError
@@ -10,9 +10,11 @@ from camshaft.runtime.devices import EMULATOR, canonical, find_gpu
 
 log = logging.getLogger(__name__)
 
+Targets = Mapping[str, driver.Gpu | None]
+"""Each target, with a GPU of that architecture if the build may use one."""
 
-def choose_targets(targets: Sequence[str] | None, device: str | None) -> dict[str, driver.Gpu | None]:
-    """Each target once, with a GPU of that architecture if the build may use one."""
+
+def choose_targets(targets: Sequence[str] | None, device: str | None) -> Targets:
     gpus = _usable_gpus(device)
     if targets:
         names = [find_target(name).name for name in ([targets] if isinstance(targets, str) else targets)]

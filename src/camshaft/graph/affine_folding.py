@@ -112,7 +112,7 @@ def _as_affine(node: ir.Node, position: int, channels: int, rank: int) -> _Affin
 
 
 def _batch_norm(node: ir.Node, channels: int) -> _Affine | None:
-    if len(node.outputs) > 1 or node.attributes.get_int("training_mode", 0):
+    if len(node.outputs) > 1 or node.attributes.get_int("training_mode"):
         return None
     found = (constant(value) for value in node.inputs[1:])
     parameters = [array.astype(np.float64) for array in found if array is not None]

@@ -43,6 +43,10 @@ def all_values(model: ir.Model) -> Iterator[ir.Value]:
             yield from node.outputs
 
 
+def roots(model: ir.Model) -> list[ir.Graph | ir.Function]:
+    return [model.graph, *model.functions.values()]
+
+
 def name_nodes(model: ir.Model) -> None:
     """Give every node a name of its own. The first to bear one of the model's names keeps it."""
     nodes = list(model.graph.all_nodes())

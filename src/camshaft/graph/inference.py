@@ -1,6 +1,7 @@
 """ONNX's type and shape inference, run without copying the weights."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import onnx
 import onnx_ir as ir
@@ -19,14 +20,15 @@ def skeleton(
     outputs: Sequence[ir.Value],
 ) -> onnx.ModelProto:
     """A model of `nodes`, in which large constants are further inputs and outputs have no declared type."""
-    small, large = [], []
+    small: list[ir.Value] = []
+    large: list[ir.Value] = []
     for value in constants:
         assert value.const_value is not None
         is_large = value.const_value.size > _LARGEST_SHAPE_OPERAND and is_plain(value.const_value.dtype)
         (large if is_large else small).append(value)
     view = ir.GraphView([*inputs, *large], outputs, nodes=nodes, initializers=small, name="skeleton")
     proto = onnx.helper.make_model(
-        ir.serde.serialize_graph(view),
+        ir.serde.serialize_graph(cast(ir.GraphViewProtocol, view)),
         ir_version=model.ir_version,
         opset_imports=[onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()],
         functions=[ir.serde.serialize_function(function) for function in model.functions.values()],

@@ -88,7 +88,7 @@ def _forget_stale_shapes(model: ir.Model) -> None:
         if value.const_value is not None:
             value.type, value.shape = (
                 ir.TensorType(value.const_value.dtype),
-                ir.Shape(value.const_value.shape),
+                ir.Shape(value.const_value.shape.numpy()),
             )
         elif not (value.is_graph_input() or value.is_graph_output()):
             value.shape = None

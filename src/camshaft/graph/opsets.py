@@ -7,7 +7,7 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from camshaft.core.errors import ModelError
-from camshaft.graph.editing import schema_of
+from camshaft.graph.editing import roots, schema_of
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 26
@@ -47,10 +47,11 @@ def settle_versions(model: ir.Model) -> ir.Model:
 
 
 def _under_newest_opset(model: ir.Model) -> ir.Model:
-    roots = (model.graph, *model.functions.values())
-    schemas = (schema_of(node, model) for root in roots for node in root.all_nodes() if not node.domain)
+    schemas = (
+        schema_of(node, model) for root in roots(model) for node in root.all_nodes() if not node.domain
+    )
     if all(schema is None or schema.since_version <= NEWEST_OPSET for schema in schemas):
-        for root in roots:
+        for root in roots(model):
             root.opset_imports[""] = NEWEST_OPSET
     elif not model.functions:
         # If an operator has no older form, a newer ONNX Runtime may still take the model as it is.

@@ -40,7 +40,7 @@ def read_model_file(path: Path) -> bytes:
 def parse_model(content: bytes, name: str) -> onnx.ModelProto:
     """The model in `content`. Messages call it `name`."""
     try:
-        proto = onnx.ModelProto.FromString(content)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         proto = onnx.ModelProto()
     # Protocol buffers have no magic number, and parse many other files as a model with no graph.

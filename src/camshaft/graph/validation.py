@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from camshaft.core.errors import ModelError
 from camshaft.graph.editing import operands, schema_of
-from camshaft.graph.inference import infer_types
+from camshaft.graph.inference import infer_types, skeleton
+from camshaft.runtime.cpu import open_session
 
 
 def invalid(name: str, reason: object) -> ModelError:
@@ -41,7 +42,20 @@ def validate(model: ir.Model, name: str) -> None:
     try:
         infer_types(model, strict=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise invalid(name, error) from error
+        # ONNX's inference has faults of its own, so a model that ONNX Runtime takes is not refused.
+        if not _runtime_accepts(model):
+            raise invalid(name, error) from error
+        infer_types(model)
+
+
+def _runtime_accepts(model: ir.Model) -> bool:
+    graph = model.graph
+    proto = skeleton(model, graph, graph.inputs, graph.initializers.values(), graph.outputs)
+    try:
+        open_session(proto.SerializeToString(), optimise=False)
+    except Exception:  # ONNX Runtime's errors have no common base.
+        return False
+    return True
 
 
 def _is_defined(value: ir.Value) -> bool:
@@ -59,13 +73,14 @@ def _fault_of(node: ir.Node, model: ir.Model) -> str | None:
         return f"cannot have {len(node.inputs)} inputs"
     if not schema.min_output <= len(node.outputs) <= schema.max_output:
         return f"cannot have {len(node.outputs)} outputs"
-    for formal, value in zip(schema.inputs, node.inputs, strict=False):
-        if value is None and formal.option == onnx.defs.OpSchema.FormalParameterOption.Single:
+    for formal, source in zip(schema.inputs, node.inputs, strict=False):
+        if source is None and formal.option == onnx.defs.OpSchema.FormalParameterOption.Single:
             return f"lacks its input {formal.name}"
     for attribute, formal_attribute in schema.attributes.items():
         given = node.attributes.get(attribute)
         if given is None and formal_attribute.required:
             return f"lacks its attribute {attribute}"
-        if given is not None and given.type.value != formal_attribute.type.value:
-            return f"has an attribute {attribute} of type {given.type.name}, not {formal_attribute.type.name}"
+        expected = ir.AttributeType(formal_attribute.type)  # type: ignore[arg-type]
+        if given is not None and given.type != expected:
+            return f"has an attribute {attribute} of type {given.type.name}, not {expected.name}"
     return None

@@ -6,11 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from camshaft.core.errors import FileError, ModelError
+from camshaft.graph.editing import roots
 
 
 def load_weights(model: ir.Model, source: Path | None) -> None:
     """Make every tensor an array, so that reading it never copies. External data lies by `source`."""
-    for root in (model.graph, *model.functions.values()):
+    for root in roots(model):
         for graph in (root, *root.subgraphs()):
             for value in graph.initializers.values() if isinstance(graph, ir.Graph) else ():
                 assert value.const_value is not None
@@ -47,7 +48,7 @@ def _has_data(tensor: ir.serde.TensorProtoTensor) -> bool:
 def _read_external(tensor: ir.ExternalTensor, source: Path | None) -> ir.TensorProtocol:
     if source is None:
         raise ModelError(
-            f"The tensor {tensor.name!r} is stored in {tensor.location}, and a model in memory has no folder.",
+            f"The tensor {tensor.name!r} is in {tensor.location}, and a model in memory has no folder.",
             "Give the model's path instead, or load it with its external data.",
         )
     path = source.parent / tensor.location

@@ -8,6 +8,18 @@ import onnx_ir as ir
 
 from camshaft.graph.editing import bodies, operands, schema_of
 
+_EXACT_OPERANDS = {
+    "CastLike": {"input"},
+    "Dropout": {"ratio"},
+    "GridSample": {"grid"},
+    "OneHot": {"indices", "depth"},
+    "Pow": {"Y"},
+    "Resize": {"roi"},
+}
+"""Positions and settings, which stay FP32 if the schema gives them a type apart from the data's."""
+_FP32_ONLY = ("Range", "MeanVarianceNormalization")
+"""The first counts, and the definition of the second adds an FP32 constant."""
+
 
 @dataclass(frozen=True)
 class Ports:
@@ -16,28 +28,35 @@ class Ports:
 
 
 def ports_of(node: ir.Node, model: ir.Model, dtype: ir.DataType) -> Ports | None:
-    """The FP32 tensors that become `dtype` with the node. None if it has no such form.
-
-    They are those that share a type parameter with its result. Resize's scales, a sampling grid
-    and the like have a type of their own, and so keep it.
-    """
+    """The FP32 tensors that become `dtype` with the node. None if it has no such form."""
     schema = schema_of(node, model)
-    tensors = [*operands(node), *(value for value in node.outputs if value.name)]
-    if schema is None or bodies(node) or not all(isinstance(value.type, ir.TensorType) for value in tensors):
+    if schema is None or not _can_change(node):
         return None
-    inputs, outputs = _parameters(node.inputs, schema.inputs), _parameters(node.outputs, schema.outputs)
-    parameter = next(iter((outputs or inputs).values()), None)
-    allowed = {
-        constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints
+    spelling = f"tensor({dtype.name.lower()})"
+    free = {c.type_param_str for c in schema.type_constraints if spelling in c.allowed_type_strs}
+    exact = {
+        formal.type_str for formal in schema.inputs if formal.name in _EXACT_OPERANDS.get(node.op_type, ())
     }
-    if parameter is None or f"tensor({dtype.name.lower()})" not in allowed.get(parameter, ()):
-        return None
-    if parameter not in inputs.values() and node.op_type != "Cast":
-        return None  # An attribute gives the result's type.
-    return Ports(
-        tuple(index for index in inputs if inputs[index] == parameter),
-        tuple(index for index in outputs if outputs[index] == parameter),
+    inputs, outputs = _parameters(node.inputs, schema.inputs), _parameters(node.outputs, schema.outputs)
+    if node.op_type == "Cast":
+        return Ports((), (0,)) if outputs else None
+    # A result whose type no operand shares has it from an attribute.
+    changing = (free - exact.difference(outputs.values())).intersection(inputs.values())
+    ports = Ports(
+        tuple(index for index in inputs if inputs[index] in changing),
+        tuple(index for index in outputs if outputs[index] in changing),
     )
+    return ports if ports.outputs or (ports.inputs and not outputs) else None
+
+
+def _can_change(node: ir.Node) -> bool:
+    tensors = [*operands(node), *(value for value in node.outputs if value.name)]
+    if node.domain or bodies(node) or not all(isinstance(value.type, ir.TensorType) for value in tensors):
+        return False
+    if node.op_type in _FP32_ONLY:
+        return False
+    # ONNX Runtime's CPU provider refuses a half scatter that reduces.
+    return not node.op_type.startswith("Scatter") or node.attributes.get_string("reduction") in (None, "none")
 
 
 def _parameters(

@@ -7,7 +7,6 @@ of its own arithmetic. A node stays FP32 when a half type could not hold its ope
 import logging
 from collections.abc import Iterable
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -27,6 +26,7 @@ _BOUNDED = frozenset(
     | {"InstanceNormalization", "LayerNormalization", "Log", "RMSNormalization", "Sigmoid", "Sign", "Sin"}
     | {"Softmax", "Tanh"}
 )
+_FEWEST_WEIGHTS = 1024
 _BYTES = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
 
 
@@ -54,7 +54,29 @@ def select_nodes(model: ir.Model, dtype: ir.DataType) -> list[ir.Node]:
             more,
             dtype.numpy().name,
         )
-    return [node for node in chosen if node is not None]
+    nodes = [node for node in chosen if node is not None]
+    if any(op_of(node) in MATRIX_OPS for node in model.graph):
+        return _without_islands(nodes)
+    return nodes
+
+
+def _without_islands(nodes: list[ir.Node]) -> list[ir.Node]:
+    """Drop each connected group with no matrix product and no weights: its Casts would buy nothing."""
+    chosen = set(nodes)
+    frontier = [node for node in nodes if op_of(node) in MATRIX_OPS or _reads_weights(node)]
+    reached = set(frontier)
+    while frontier:
+        node = frontier.pop()
+        for value in (*operands(node), *node.outputs):
+            if value.dtype == ir.DataType.FLOAT and value.const_value is None:
+                found = chosen.intersection((value.producer(), *value.consumers())) - reached
+                reached |= found
+                frontier.extend(found)
+    return [node for node in nodes if node in reached]
+
+
+def _reads_weights(node: ir.Node) -> bool:
+    return any(v.const_value is not None and v.const_value.size >= _FEWEST_WEIGHTS for v in operands(node))
 
 
 def _has_unfit_constant(node: ir.Node, ports: Ports | None, dtype: ir.DataType) -> bool:
@@ -85,7 +107,7 @@ def _peak(array: Array) -> float:
 
 
 def _overflows(magnitude: float, dtype: ir.DataType) -> bool:
-    return magnitude > float(ml_dtypes.finfo(dtype.numpy()).max)
+    return magnitude > float(dtype.max)
 
 
 def _vanishes(magnitude: float, dtype: ir.DataType) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from camshaft.builder.check.distance import is_float
 from camshaft.builder.check.lineage import RELABELLINGS
 from camshaft.builder.options import CheckInputs
-from camshaft.builder.samples import generate_inputs
+from camshaft.builder.samples import generate_inputs, is_mask
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError, OptionError
 from camshaft.core.index import Var
@@ -88,8 +88,9 @@ def points_of(profile: Profile, *, on_gpu: bool) -> list[dict[Var, int]]:
 class CaseMaker:
     """Makes inputs of any size in a profile: from the user's if there are any, else from a seed."""
 
-    def __init__(self, contents: Contents, model: ir.Model, given: Sequence[Case]) -> None:
-        self._contents, self._given = contents, given
+    def __init__(self, contents: Contents, model: ir.Model, given: Sequence[Case], *, pixels: bool) -> None:
+        """With `pixels`, generated images run from 0 to 255."""
+        self._contents, self._given, self._pixels = contents, given, pixels
         self._table_rows = {
             str(value.name): rows for value in model.graph.inputs if (rows := _table_rows(value)) is not None
         }
@@ -98,9 +99,18 @@ class CaseMaker:
         shapes = self._contents.profiles[profile].shapes_at(sizes)
         if not self._given:
             inputs = generate_inputs(self._contents.inputs, shapes, seed, self._table_rows)
+            for name, array in inputs.items():
+                if self._pixels and is_image(name, array):
+                    inputs[name] = np.clip(128 + 64 * array, 0, 255).astype(array.dtype)
             return Case(inputs, profile, sizes, "generated")
         source = max(self._given, key=lambda case: case.batch).inputs
         return Case({name: _resized(source[name], shapes[name]) for name in shapes}, profile, sizes, "given")
+
+
+def is_image(name: str, array: Array) -> bool:
+    """Whether it has up to four channels, first or last."""
+    has_channels = array.ndim > 2 and min(array.shape[-3], array.shape[-1]) <= 4
+    return has_channels and is_float(array) and not is_mask(name)
 
 
 def _table_rows(value: ir.Value) -> int | None:

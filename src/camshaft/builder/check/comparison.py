@@ -83,9 +83,11 @@ class Judge:
         worst = int(errors.argmax())
         if errors[worst] <= self.tolerance:
             return Verdict(float(errors[worst]))
-        sample = f" in sample {worst}" if len(errors) > 1 else ""
+        return self._too_far(errors[worst], f" in sample {worst}" if len(errors) > 1 else "")
+
+    def _too_far(self, error: float, place: str = "") -> Verdict:
         return Verdict(
-            fault=f"has a relative error of {errors[worst]:.2g}{sample}, and the tolerance is {self.tolerance:g}"
+            fault=f"has a relative error of {error:.2g}{place}; the tolerance is {self.tolerance:g}"
         )
 
     def _gaps_and_scales(self, name: str, actual: Array) -> tuple[Array, Array]:
@@ -156,9 +158,7 @@ class Judge:
         samples = self.batch if axis else 1
         error = max(errors, default=0.0)
         if error > self.tolerance:
-            return Verdict(
-                fault=f"has a relative error of {error:.2g}, and the tolerance is {self.tolerance:g}"
-            )
+            return self._too_far(error)
         if unmatched <= sum(_most_in_a_sample(d.close_calls(), samples) for d in decisions):
             return _excused(unmatched / count, error, decisions)
         # A later layer may treat the rows differently by position, so that a swap changes them.

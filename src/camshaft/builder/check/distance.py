@@ -41,4 +41,6 @@ def rms(rows: Array) -> Array:
 def scales(expected: Array, least: float) -> Array:
     """What each row's error is relative to: its own size, or a typical row's if it is near zero by chance."""
     sizes = rms(finite(expected))
-    return np.asarray(np.maximum(sizes, max(float(np.median(sizes)), least, np.finfo(np.float32).tiny)))
+    return np.asarray(
+        np.maximum(sizes, max(float(np.median(sizes)), least, float(np.finfo(np.float32).tiny)))
+    )

@@ -39,6 +39,7 @@ def expect(
     tolerance: float,
     *,
     on_gpu: bool,
+    pixels: bool = False,
 ) -> Expectations:
     """Raises `ModelError` if the model cannot take a shape that its profiles promise."""
     given = given_cases(contents, check_inputs)
@@ -47,7 +48,7 @@ def expect(
     except Refusal as refusal:
         return Expectations(gap=f"ONNX Runtime cannot load the model: {refusal}", unloadable=str(refusal))
 
-    maker = CaseMaker(contents, original, given)
+    maker = CaseMaker(contents, original, given, pixels=pixels)
     points = [
         (number, sizes)
         for number, profile in enumerate(contents.profiles)
@@ -87,14 +88,16 @@ def _run(reference: Reference, case: Case) -> tuple[Case, dict[str, Array]]:
 
 
 def _raise_if_at_fault(case: Case, refusal: Refusal, passed: Sequence[Case]) -> None:
-    """Returns if the values that were made up could be to blame."""
+    """Returns if the values that were made up could be to blame, or if no node failed."""
+    if not refusal.op:
+        return
     others = [other for other in passed if other.shapes != case.shapes]
-    if case.is_verbatim and (not others or str(refusal.op).startswith(_INDEXING_OPS)):
+    if case.is_verbatim and (not others or refusal.op.startswith(_INDEXING_OPS)):
         raise InputError(
             f"The model rejects the check inputs {case}: {refusal}.", "Give inputs that the model runs on."
         )
     holds_plain_data = all(is_float(array) and array.ndim > 1 for array in case.inputs.values())
-    if str(refusal.op).startswith(_INDEXING_OPS) or not (others or holds_plain_data):
+    if refusal.op.startswith(_INDEXING_OPS) or not (others or holds_plain_data):
         return
     for other in others:
         if other.sample_shapes == case.sample_shapes:

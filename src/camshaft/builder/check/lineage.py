@@ -53,7 +53,7 @@ def trace_outputs(model: ir.Model) -> dict[str, Lineage]:
             inherited = frozenset(n for n in inherited if op_of(n) in _ROW_PICKERS or _is_random(n))
         upstream.update(dict.fromkeys(node.outputs, inherited))
         if node in deciding or _is_random(node) or (op in _ROW_PICKERS and inherited):
-            values_are_steady = op == "TopK" and node.attributes.get_int("sorted", 1)
+            values_are_steady = op == "TopK" and node.attributes.get_int("sorted") != 0
             upstream.update(
                 dict.fromkeys(node.outputs[1:] if values_are_steady else node.outputs, inherited | {node})
             )

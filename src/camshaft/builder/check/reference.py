@@ -20,14 +20,13 @@ class Refusal(Exception):
     def __init__(self, error: Exception) -> None:
         message = " ".join(str(error).split())
         found = re.search(r"while running (\w+) node\. Name:'(.*?)' Status Message: (.*)", message)
-        self.op, self.node, reason = found.groups() if found else (None, None, message)
+        op, node, reason = found.groups() if found else ("", "", message)
+        self.op: str = op
         # What remains after its status code and the C++ location that raised it.
         reason = re.sub(
             r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*? was false\. ", "", reason
         )
-        super().__init__(
-            (f"node {self.node!r} ({self.op}) failed: {reason}" if found else reason).rstrip(". ")
-        )
+        super().__init__((f"node {node!r} ({op}) failed: {reason}" if found else reason).rstrip(". "))
 
 
 class Reference:

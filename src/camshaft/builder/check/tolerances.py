@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from camshaft.graph.editing import QUANTISERS, all_values, op_of
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2}
+"""TF32 and FP16 round a matrix product's operands to the same 11 bits, and so err alike."""
 _OWN_TYPES = {ir.DataType.FLOAT16: TOLERANCES["fp16"], ir.DataType.BFLOAT16: 1e-1}
 _OWN_QUANTISATION = 5e-2
 
