@@ -36,7 +36,9 @@ def randomise(network: nn.Module) -> None:
             path = f"{prefix}.{name}"
             random = torch.Generator().manual_seed(zlib.crc32(path.encode()))
             if name.endswith("bias"):
-                tensor.normal_(0.5 if _is_batch_norm(module) else 0.0, 0.1, generator=random)
+                # Most units stay on, which tames rounding errors. On a trunk, the offsets would pile up.
+                offset = 0.5 if _is_batch_norm(module) and _gain(prefix) == 1 else 0.0
+                tensor.normal_(offset, 0.1, generator=random)
             elif tensor.ndim <= 1:
                 tensor.uniform_(0.75, 1.25, generator=random).mul_(_gain(path))
             elif isinstance(module, nn.Linear | nn.Conv2d | nn.MultiheadAttention):
