@@ -50,6 +50,8 @@ def convolve(patches: Tensor, filters: Tensor, groups: int, tf32: bool) -> Tenso
 
 def _gains_from_padding(image: Tensor, slides: list[Slide]) -> bool:
     channels, last = image.shape[1], slides[-1]
+    if all(slide.taps == 1 for slide in slides):
+        return False
     if not isinstance(channels, int) or not isinstance(last.taps, int) or last.dilation != 1:
         return False
     return channels < _FEW_CHANNELS and channels * image.dtype.itemsize % _VECTOR_BYTES != 0
