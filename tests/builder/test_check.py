@@ -111,6 +111,13 @@ def test_only_a_model_that_computes_in_half_gets_the_half_tolerance():
     assert [build(model).checks[0].tolerance for model in (half, stored)] == [2e-2, 1e-4]
 
 
+def test_bfloat16_outputs_are_checked(plant):
+    model = parse("(float[32] x) => (bfloat16[32] y) { y = Cast<to = 16>(x) }")
+    assert_passes(model)
+    plant(lambda outputs: outputs.update(y=-outputs["y"]))
+    assert_fails(model, "relative error of 2")
+
+
 def test_a_model_for_raw_pixels_is_checked_on_them(plant):
     text = "(float[1,3,8,8] x) => (float[1,4,8,8] y) { s = Add(x, k) c = Conv(s, w) y = Conv(c, v) }"
     weights = noise(4, 3, 1, 1)

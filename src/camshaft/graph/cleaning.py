@@ -5,7 +5,7 @@ from onnx_ir.passes import common as passes
 
 from camshaft.graph.affine_folding import fold_affine
 from camshaft.graph.constant_folding import fold_constants
-from camshaft.graph.editing import constant, name_nodes, op_of, operand, replace_with_identity
+from camshaft.graph.editing import constant, name_nodes, op_of, operand, operands, replace_with_identity
 from camshaft.graph.inference import infer_types
 from camshaft.graph.pad_folding import fold_pads
 
@@ -38,13 +38,28 @@ def flattened(original: ir.Model) -> ir.Model:
 
 def tidy(model: ir.Model) -> None:
     """Remove copies and whatever no output needs, and name the nodes that a rewrite added."""
-    passes.IdentityEliminationPass()(model)
+    _drop_identities(model)
     passes.RemoveUnusedNodesPass()(model)
     for body in model.graph.subgraphs():
         for name, value in list(body.initializers.items()):
             if not (value.uses() or value.is_graph_output()):
                 del body.initializers[name]
     name_nodes(model)
+
+
+def _drop_identities(model: ir.Model) -> None:
+    """onnx-ir 1.0's pass for this merges two outputs, and lets a body's output be an outer value."""
+    for node in model.graph.all_nodes():
+        if op_of(node) != "Identity":
+            continue
+        (source,), (copy,), graph = operands(node), node.outputs, node.graph
+        assert graph is not None
+        if copy.is_graph_output():
+            if source.producer() is None or source.graph is not graph or source.is_graph_output():
+                continue
+            source.name, source.type, source.shape = copy.name, copy.type, copy.shape
+        copy.replace_all_uses_with(source, replace_graph_outputs=True)
+        graph.remove(node, safe=True)
 
 
 def _drop_dropouts(model: ir.Model) -> None:

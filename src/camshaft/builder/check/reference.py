@@ -11,7 +11,7 @@ from camshaft.core.dtypes import Array
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.editing import RANDOM_OPS, constant
 from camshaft.graph.loading import serialise
-from camshaft.runtime.cpu import open_session
+from camshaft.runtime.cpu import open_session, run_session
 
 
 class Refusal(Exception):
@@ -46,7 +46,6 @@ class Reference:
         for value in graph.outputs:
             if not value.is_graph_input():
                 value.shape = None  # A stale size would be taken as a fact.
-        self._names = [str(value.name) for value in graph.outputs]
         self._optimised = True
         try:
             self._session = open_session(serialise(self._model))
@@ -56,11 +55,11 @@ class Reference:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs, and every tensor that the lineages ask for, by name."""
         try:
-            results = self._session.run(self._names, dict(inputs))
+            results = run_session(self._session, inputs)
         except Exception as error:
             if not self._optimised:
                 raise Refusal(error) from error
             # Its optimiser renames nodes, and the message must name one of the model's.
             self._session, self._optimised = open_session(serialise(self._model), optimise=False), False
             return self.run(inputs)
-        return {**self._constants, **inputs, **dict(zip(self._names, results, strict=True))}
+        return {**self._constants, **inputs, **results}
