@@ -52,6 +52,21 @@ def _libdevice(name: str, numpy: Callable[..., Any], arity: int = 1) -> Function
     return Function(numpy, f"libdevice.{name}({operands})", cost=COSTLY)
 
 
+def _bit_casts(real: DType) -> dict[str, Function]:
+    """Between a float type and the signed integer of its width."""
+    integer = DType(f"int{8 * real.itemsize}")
+    return {
+        f"{real}_to_bits": Function(
+            lambda x: x.astype(real.numpy).view(integer.numpy),
+            f"tl.cast(tl.cast({{0}}, tl.{real}), tl.{integer}, bitcast=True)",
+        ),
+        f"{real}_from_bits": Function(
+            lambda x: x.view(real.numpy),
+            f"tl.cast(tl.cast({{0}}, tl.{real}, bitcast=True), tl.{real.arithmetic})",
+        ),
+    }
+
+
 _KEEP_NAN = "propagate_nan=tl.PropagateNan.ALL"
 
 FUNCTIONS: dict[str, Function] = {
@@ -96,6 +111,7 @@ FUNCTIONS: dict[str, Function] = {
     "xor": Function(np.bitwise_xor, "{0} ^ {1}"),
     "shift_left": Function(np.left_shift, "{0} << {1}"),
     "shift_right": Function(np.right_shift, "{0} >> {1}"),
+    **{name: cast for dtype in DType if dtype.is_float for name, cast in _bit_casts(dtype).items()},
     "where": Function(np.where, "tl.where({0}, {1}, {2})"),
 }
 

@@ -7,7 +7,7 @@ from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
 from camshaft.core.dtypes import DType
 from camshaft.core.index import Dim, ceil_div, clamp, maximum, minimum, never_negative, total
-from camshaft.core.shapes import volume
+from camshaft.core.shapes import Shape, volume
 
 
 @lowers("Constant")
@@ -73,6 +73,34 @@ def unsqueeze(node: Node) -> Tensor:
 @lowers("Transpose")
 def transpose(node: Node) -> Tensor:
     return views.transpose(node[0], node.get("perm", range(node[0].rank)[::-1]))
+
+
+@lowers("DepthToSpace")
+def depth_to_space(node: Node) -> Tensor:
+    (batch, channels, height, width), side = _image_shape(node), node.get("blocksize")
+    depth = channels // side**2
+    if node.get("mode", "DCR") == "DCR":
+        blocks = views.move_axis(views.reshape(node[0], (batch, side, side, depth, height, width)), 3, 1)
+    else:
+        blocks = views.reshape(node[0], (batch, depth, side, side, height, width))
+    return views.reshape(
+        views.transpose(blocks, (0, 1, 4, 2, 5, 3)), (batch, depth, height * side, width * side)
+    )
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(node: Node) -> Tensor:
+    (batch, channels, height, width), side = _image_shape(node), node.get("blocksize")
+    blocks = views.reshape(node[0], (batch, channels, height // side, side, width // side, side))
+    order = (0, 3, 5, 1, 2, 4) if node.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return views.reshape(
+        views.transpose(blocks, order), (batch, channels * side**2, height // side, width // side)
+    )
+
+
+def _image_shape(node: Node) -> Shape:
+    require_equal(node[0].rank, 4, "an input of four axes")
+    return node[0].shape
 
 
 @lowers("Expand")

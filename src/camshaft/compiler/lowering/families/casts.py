@@ -1,0 +1,57 @@
+"""Operators that change a tensor's type, or nothing at all."""
+
+import onnx_ir as ir
+
+from camshaft.compiler.ir.compute import cast
+from camshaft.compiler.ir.primitives import Map
+from camshaft.compiler.ir.sources import folded, full
+from camshaft.compiler.ir.tensor import Tensor
+from camshaft.compiler.lowering.registry import Node, NoLowering, lowers
+from camshaft.core.dtypes import DType
+
+
+def dtype_attribute(node: Node, name: str) -> DType | None:
+    return DType.of(ir.DataType(node.get(name)).numpy()) if name in node.attributes else None
+
+
+def _target(node: Node) -> DType:
+    dtype = dtype_attribute(node, "to")
+    if dtype is None:
+        raise NoLowering("it names no type")
+    return dtype
+
+
+@lowers("Cast")
+def cast_to(node: Node) -> Tensor:
+    return cast(node[0], _target(node))
+
+
+@lowers("CastLike")
+def cast_like(node: Node) -> Tensor:
+    return cast(node[0], node[1].dtype)
+
+
+@lowers("BitCast")
+def bit_cast(node: Node) -> Tensor:
+    bits, dtype = node[0], _target(node)
+    if bits.dtype.itemsize != dtype.itemsize:
+        raise NoLowering("its two types differ in width")
+    integer = DType(f"int{8 * dtype.itemsize}")
+    if bits.dtype.is_float:
+        bits = folded(Tensor(Map(f"{bits.dtype}_to_bits"), (bits,), bits.shape, integer))
+    if dtype.is_float:
+        return folded(Tensor(Map(f"{dtype}_from_bits"), (cast(bits, integer),), bits.shape, dtype))
+    return cast(bits, dtype)
+
+
+@lowers("Identity")
+def identity(node: Node) -> Tensor:
+    return node[0]
+
+
+@lowers("Dropout")
+def dropout(node: Node) -> list[Tensor]:
+    source, training = node[0], node.array(2)
+    if training is not None and training.any():
+        raise NoLowering("it is in training mode")
+    return [source, full(source.shape, 1, DType.BOOL if node.opset >= 10 else source.dtype)]
