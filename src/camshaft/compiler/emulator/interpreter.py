@@ -93,6 +93,21 @@ class _Language:
                 )
 
     @staticmethod
+    def cast(value: Any, dtype: Any, bitcast: bool = False) -> Any:
+        """The interpreter would truncate to bfloat16, where a GPU rounds."""
+        if dtype != tl.bfloat16 or bitcast:
+            return tl.cast(value, dtype, bitcast=bitcast)
+        bits = value.handle.data.astype(DType.BFLOAT16.numpy).view(np.uint16)
+        return _tensor(bits, dtype, bits.shape if value.shape else ())
+
+    @staticmethod
+    def dot(left: Any, right: Any, *rest: Any, **options: Any) -> Any:
+        """The interpreter would multiply the bits of bfloat16 operands as integers."""
+        if left.dtype == tl.bfloat16:
+            left, right = tl.cast(left, tl.float32), tl.cast(right, tl.float32)
+        return tl.dot(left, right, *rest, **options)
+
+    @staticmethod
     def range(count: Any) -> range:
         return range(count if isinstance(count, int) else count.handle.data.item())
 
