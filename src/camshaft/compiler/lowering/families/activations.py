@@ -62,8 +62,8 @@ def celu(node: Node) -> Tensor:
 
 @lowers("Selu")
 def selu(node: Node) -> Tensor:
-    alpha, gamma = node.get("alpha", 1.6732631921768188), node.get("gamma", 1.0507010221481323)
-    return _exponential_below_zero(node[0], node[0], alpha) * gamma
+    gamma: float = node.get("gamma", 1.0507010221481323)
+    return _exponential_below_zero(node[0], node[0], node.get("alpha", 1.6732631921768188)) * gamma
 
 
 @lowers("Softplus")

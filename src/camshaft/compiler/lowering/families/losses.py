@@ -6,7 +6,7 @@ from camshaft.compiler.ir.compute import cast, equal, reduce, where, widen
 from camshaft.compiler.ir.sources import full
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.families.gathering import wrapped
-from camshaft.compiler.lowering.families.softmax import softmax
+from camshaft.compiler.lowering.families.softmax import log_softmax
 from camshaft.compiler.lowering.registry import Node, lowers
 from camshaft.core.dtypes import DType
 
@@ -18,7 +18,7 @@ def negative_log_likelihood(node: Node) -> Tensor:
 
 @lowers("SoftmaxCrossEntropyLoss")
 def softmax_cross_entropy(node: Node) -> list[Tensor]:
-    log_probabilities = softmax(widen(node[0]), [1], log=True)
+    log_probabilities = log_softmax(widen(node[0]), [1])
     return [_loss(node, log_probabilities), cast(log_probabilities, node[0].dtype)]
 
 

@@ -1,5 +1,7 @@
 """Operators that extend a tensor beyond its borders."""
 
+from collections.abc import Callable
+
 from camshaft.compiler.ir import views
 from camshaft.compiler.ir.assumptions import require, require_equal
 from camshaft.compiler.ir.compute import cast, where
@@ -20,7 +22,7 @@ def _reflected(position: Dim, extent: Dim) -> Dim:
     return minimum(phase, period - phase)
 
 
-_BORDERS = {
+_BORDERS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "edge": lambda position, extent: clamp(position, 0, extent - 1),
     "reflect": _reflected,
     "wrap": lambda position, extent: position % extent,

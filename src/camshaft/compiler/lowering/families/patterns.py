@@ -63,7 +63,7 @@ def trilu(node: Node) -> Tensor:
 
 @lowers("OneHot")
 def one_hot(node: Node) -> Tensor:
-    classes, (depth,), values = node[0], node.sizes(1) or (), views.reshape(node[2], (2,))
+    classes, (depth,), values = node[0], node.sizes(1) or [], views.reshape(node[2], (2,))
     require(depth, "a depth that is not negative")
     axis = node.axis(-1, classes.rank + 1)
     candidates = views.along(iota((depth,), lambda at: at[0]), axis, classes.rank + 1)
