@@ -5,6 +5,7 @@ that does not pass with its reason.
 """
 
 import argparse
+import contextlib
 import enum
 import functools
 import re
@@ -61,12 +62,22 @@ SHAPE_LIKE_INPUTS = {
 }
 """The only inputs that become constants. All the others reach the compiler without their values."""
 
+DISPUTED = {
+    "test_attention_4d_causal_fp16(_expanded)?": "FP16 softmax weights leave an element two last places out",
+    "test_logsoftmax_small_log_probability_.*_expanded.*": "the graph as written rounds its answer to 0",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "onnx 1.24 counts taps beyond the padding, and onnx 1.23 does not"
+    ),
+}
+"""Cases whose operator ONNX Runtime fails too. They never count as passing, and are held to its answer."""
+
 PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 
 
 class Verdict(enum.StrEnum):
     PASSED = "passed"
     REFUSED = "refused"
+    DISPUTED = "disputed"
     WRONG = "wrong"
     CRASHED = "crashed"
 
@@ -78,7 +89,7 @@ class Outcome:
     reason: str = ""
 
     def __str__(self):
-        return f"{self.verdict:8}{self.name}: {self.reason}"
+        return f"{self.verdict:9}{self.name}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -102,11 +113,24 @@ class NodeCase:
             outputs = self._on_gpu() if depth == "gpu" else self.case.runner(depth)(self.inputs)
         except Exception as error:
             return Outcome(self.name, Verdict.CRASHED, _one_line(f"{type(error).__name__}: {error}"))
+        difference = self._difference(self.expected, outputs)
+        if difference is None:
+            return Outcome(self.name, Verdict.PASSED)
+        for pattern, reason in DISPUTED.items():
+            if re.fullmatch(pattern, self.name) and self._sides_with_onnx_runtime(outputs):
+                return Outcome(self.name, Verdict.DISPUTED, reason)
+        return Outcome(self.name, Verdict.WRONG, difference)
+
+    def _difference(self, expected, outputs):
         try:
-            Runner.assert_similar_outputs(self.expected, list(outputs.values()), self.rtol, self.atol)
+            Runner.assert_similar_outputs(expected, list(outputs.values()), self.rtol, self.atol)
         except AssertionError as error:
-            return Outcome(self.name, Verdict.WRONG, _one_line(str(error)))
-        return Outcome(self.name, Verdict.PASSED)
+            return _one_line(str(error))
+        return None
+
+    def _sides_with_onnx_runtime(self, outputs):
+        peer = named(_unexpanded(self.name)).case.reference(self.inputs)
+        return self._difference(self.expected, peer) and not self._difference(list(peer.values()), outputs)
 
     def _on_gpu(self):
         """With the heuristics' tactics, since timing them would take far longer than the cases."""
@@ -129,14 +153,23 @@ def node_cases():
         generated = {test.name: test for test in load_model_tests(kind="node")}
     cases = []
     for name, test in sorted(generated.items()):
-        # A case that spells out a function's body is classed by the operator that it expands.
-        graph, original = test.model.graph, generated[name.partition("_expanded")[0]].model.graph
+        graph, original = test.model.graph, generated[_unexpanded(name)].model.graph
         plain = all(
             value.type.tensor_type.elem_type in PLAIN_TYPES for value in (*graph.input, *graph.output)
         )
         if plain and not any(map(_is_training_or_random, original.node)):
             cases.append(_prepared(test, _shape_like_inputs(original)))
     return cases
+
+
+def named(name):
+    (case,) = (case for case in node_cases() if case.name == name)
+    return case
+
+
+def _unexpanded(name):
+    """A case that spells out a function's body has a twin, with the same inputs, that calls it."""
+    return name.partition("_expanded")[0]
 
 
 def _is_training_or_random(node):
@@ -184,8 +217,8 @@ def compile_together(cases, target):
     """Fills the kernel cache in one parallel batch, so that no case has to wait for its own."""
     sources = []
     for case in cases:
-        if case.judge("evaluator").verdict in (Verdict.PASSED, Verdict.WRONG):
-            sources += (generate(definition_of(program)) for program in case.case.plan().programs)
+        with contextlib.suppress(Exception):  # Its own verdict will say why it has no plan.
+            sources += [generate(definition_of(program)) for program in case.case.plan().programs]
     with Compiler(find_target(target)) as compiler:
         compiler.compile(sources)
         compiler.keep(sources)

@@ -88,14 +88,15 @@ REDUCTIONS = {
     ),
     "average_pool_counting_pads": graph(
         IMAGE,
-        "y = AveragePool<kernel_shape=[2,3], strides=[3,2], pads=[1,1,0,1], ceil_mode=1, count_include_pad=1>(x)",
+        "y = AveragePool<kernel_shape=[2,3], strides=[3,2], pads=[1,1,0,1],"
+        " ceil_mode=1, count_include_pad=1>(x)",
     ),
     "lp_pool": graph(IMAGE, "y = LpPool<kernel_shape=[2,3], pads=[1,0,1,1], p=3>(x)"),
     "global_lp_pool": graph(IMAGE, "y = GlobalLpPool(x)"),
     "max_pool_indices_of_ties": graph(
         "uint8[N,2,H,W] x",
         "y, i = MaxPool<kernel_shape=[3,2], pads=[1,1,1,0], storage_order=1>(x)",
-        3,
+        2,
         outputs="y, i",
     ),
 }
@@ -147,6 +148,13 @@ PATTERNS = {
         "s = Size(x)  f = Cast<to=1>(s)  y = Range(start, f, step)",
         start=np.float32(0.5),
         step=np.float32(0.75),
+    ),
+    "constant_masks": graph(
+        "float[N,1] x, float[3] z",
+        "a = Where(every, x, z)  b = Where(none, x, z)  c = Where(some, a, b)  y = Add(a, c)",
+        every=np.ones(3, bool),
+        none=np.zeros(3, bool),
+        some=np.array([True, False, True]),
     ),
     "eye": graph("float[H,W] x", "y = EyeLike<k=1, dtype=6>(x)"),
     "triangle": graph("float[N,H,W] x, int64 k", "y = Trilu<upper=0>(x, k)"),

@@ -15,7 +15,7 @@ from camshaft.compiler.ir.compute import (
     where,
     widen,
 )
-from camshaft.compiler.ir.primitives import Literal
+from camshaft.compiler.ir.primitives import Constant, Literal
 from camshaft.compiler.ir.sources import extents, full
 from camshaft.compiler.ir.symbolic import NotSymbolic, sizes_in
 from camshaft.compiler.ir.tensor import Known, Tensor
@@ -29,7 +29,7 @@ _FUNCTIONS = {
     **{op: op.lower() for op in ("Abs", "Ceil", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt")},
     **{op: op.lower() for op in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Log1p", "Expm1")},
     **{op: op.lower() for op in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
-    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less", "Where")},
+    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less")},
     **{f"Bitwise{op}": op.lower() for op in ("And", "Or", "Xor")},
     "LessOrEqual": "less_equal",
 }
@@ -40,6 +40,15 @@ _EXPONENT_BITS = 6
 @lowers(*_FUNCTIONS)
 def scalar_function(node: Node) -> Tensor:
     return elementwise(_FUNCTIONS[node.op], *node.tensors)
+
+
+@lowers("Where")
+def choice(node: Node) -> Tensor:
+    """A constant mask that masks nothing is dropped, so that it cannot stand in the way of a pattern."""
+    result, mask = where(node[0], node[1], node[2]), node[0].op
+    if isinstance(mask, Constant) and mask.array.all() == mask.array.any():
+        return broadcast(node[1] if mask.array.all() else node[2], result.shape)
+    return result
 
 
 @lowers("Erf")
