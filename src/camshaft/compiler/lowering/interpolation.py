@@ -1,15 +1,17 @@
 """Reading an image between its pixels, which resizing and every kind of sampling share."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from camshaft.compiler.ir.compute import cast, clip, elementwise, where, widen
+from camshaft.compiler.ir.primitives import axes
+from camshaft.compiler.ir.sources import iota
 from camshaft.compiler.ir.tensor import Known, Tensor
-from camshaft.compiler.ir.views import broadcast, pad
+from camshaft.compiler.ir.views import along, broadcast, gather, pad
 from camshaft.core.dtypes import DType
 from camshaft.core.index import Dim
-from camshaft.core.shapes import Shape
+from camshaft.core.shapes import Coordinates, Shape
 
 CUBIC_SHARPNESS = -0.75
 
@@ -29,6 +31,12 @@ def per_element(coordinates: Tensor, shape: Shape) -> Tensor:
     where it still takes only the lanes that it varies along. Constants stay small and fold to tables.
     """
     return coordinates if coordinates.known is Known.AT_BUILD else broadcast(coordinates, shape)
+
+
+def steps_along(shape: Shape, axis: int, dtype: DType) -> Tensor:
+    """Each element's position on `axis`. It broadcasts to `shape`."""
+    steps = cast(iota([shape[axis]], lambda at: at[0], DType.INT32), dtype)
+    return per_element(along(steps, axis, len(shape)), shape)
 
 
 def split_coordinate(coordinate: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,13 +83,18 @@ def is_inside(position: Tensor, extent: Dim | Tensor) -> Tensor:
     return (position >= 0) & (position < extent)
 
 
-def framed(image: Tensor, axes: Sequence[int]) -> Tensor:
-    """`image` with a zero at each end of `axes`, which is where a gather clamps the positions outside.
+def gather_or_zero(
+    source: Tensor, shape: Shape, index: Callable[[Coordinates], Iterable[Dim | Tensor]]
+) -> Tensor:
+    """Like `gather`, but zero wherever a looked-up position lies outside its axis.
 
-    Those zeros are a load's mask, and unlike a weight of zero they hide an infinite neighbour.
+    It reads a view with a zero at each end of those axes, which is where such positions are clamped.
+    That becomes the load's mask, and unlike a weight of zero it hides an infinite neighbour.
     """
-    margins = [int(axis in axes) for axis in range(image.rank)]
-    return pad(image, margins, margins)
+    entries = list(index(axes(shape)))
+    margins = [int(isinstance(entry, Tensor)) for entry in entries]
+    shifted = [entry + margin for entry, margin in zip(entries, margins, strict=True)]
+    return gather(pad(source, margins, margins), shape, lambda _: shifted)
 
 
 def blend(read: Callable[..., Tensor], taps: Sequence[Sequence[Tap]]) -> Tensor:

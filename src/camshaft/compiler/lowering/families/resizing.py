@@ -20,7 +20,7 @@ from camshaft.compiler.ir.compute import (
 from camshaft.compiler.ir.sources import iota, value_of
 from camshaft.compiler.ir.symbolic import NotSymbolic, Ratio, ratios_in
 from camshaft.compiler.ir.tensor import Known, Tensor
-from camshaft.compiler.ir.views import along, gather, replaced, select, view
+from camshaft.compiler.ir.views import gather, replaced, select, view
 from camshaft.compiler.lowering.interpolation import (
     CUBIC_SHARPNESS,
     Tap,
@@ -31,6 +31,7 @@ from camshaft.compiler.lowering.interpolation import (
     linear_taps,
     per_element,
     split_coordinate,
+    steps_along,
 )
 from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
 from camshaft.core import index
@@ -177,9 +178,7 @@ def _is_cropped(node: Node, axis: int) -> bool:
 
 def _sources(node: Node, stretch: _Stretch, shape: Shape) -> Tensor:
     """The input coordinate of each output position. It broadcasts to `shape`."""
-    steps = cast(iota([stretch.new], lambda at: at[0], DType.INT32), DType.FLOAT32)
-    x, scale = along(steps, stretch.axis, len(shape)), stretch.scale
-    x = per_element(x, shape)
+    x, scale = steps_along(shape, stretch.axis, DType.FLOAT32), stretch.scale
     old, new = _real(stretch.old), _real(stretch.new)
     match transform := _transform(node):
         case "asymmetric":
