@@ -210,3 +210,75 @@ def outputs_that_are_inputs_shapes_or_each_other():
     text = """g (float[N,3] x) => (float[N,3] same, int64[2] shape, bool[N,3] a, bool[N,3] b) {
         same = Identity(x)  shape = Shape(x)  a = Less(x, zero)  b = Identity(a) }"""
     return Case(parse(text, zero=np.float32(0)), batches(3), launches=4)
+
+
+@case
+def self_attention_with_a_mask():
+    text = """g (float16[N,S,24] x, float16[N,1,1,S] mask) => (float16[N,S,24] y) {
+        q0 = MatMul(x, wq)  q1 = Add(q0, bq)  q2 = Reshape(q1, heads)  q3 = Transpose<perm=[0,2,1,3]>(q2)
+        k0 = MatMul(x, wk)  k2 = Reshape(k0, heads)  k3 = Transpose<perm=[0,2,3,1]>(k2)
+        v0 = MatMul(x, wv)  v1 = Add(v0, bv)  v2 = Reshape(v1, heads)  v = Transpose<perm=[0,2,1,3]>(v2)
+        q = Mul(q3, scale)  k = Mul(k3, scale)  s = MatMul(q, k)  masked = Add(s, mask)  p = Softmax(masked)
+        nan = IsNaN(p)  safe = Where(nan, zero, p)
+        o = MatMul(safe, v)  t = Transpose<perm=[0,2,1,3]>(o)  r = Reshape(t, flat)  y = MatMul(r, wo) }"""
+    weights = dict.fromkeys(("wq", "wk", "wv", "wo"), (24, 24)) | dict.fromkeys(("bq", "bv"), (24,))
+    constants = {
+        "heads": ints(0, 0, 2, 12),
+        "flat": ints(0, 0, -1),
+        "scale": np.float16(0.5),
+        "zero": np.float16(0),
+    }
+    sizes = ((1, 2), (2, 9), (2, 70))
+    shapes = {"x": [(n, s, 24) for n, s in sizes], "mask": [(n, 1, 1, s) for n, s in sizes]}
+    return Case(parse(text, **weights, **constants), shapes, launches=3, tolerance=HALF)
+
+
+@case
+def windowed_cross_attention():
+    text = """g (float[6,5,8] q, float[6,8,7] k, float[6,7,3] v) => (float[6,5,3] y) {
+        s = MatMul(q, k)  w = Reshape(s, windows)  biased = Add(w, bias)  p = Softmax(biased)
+        flat = Reshape(p, heads)  y = MatMul(flat, v) }"""
+    return Case(parse(text, windows=ints(2, 3, 5, 7), heads=ints(6, 5, 7), bias=(3, 5, 7)), launches=1)
+
+
+@case
+def attention_whose_weights_are_an_output():
+    text = """g (float[2,5,8] q, float[2,8,7] k, float[2,7,3] v) => (float[2,5,3] y, float[2,5,7] p) {
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    return Case(parse(text), launches=3)
+
+
+@case
+def split_joins_the_epilogue():
+    text = """g (float[N,8] x) => (float[N,40] a, float[N,60] b) {
+        m = MatMul(x, w)  low, high = Split<axis=1>(m, parts)  a = Relu(low)  b = Sigmoid(high) }"""
+    return Case(parse(text, w=(8, 100), parts=ints(40, 60)), batches(8), launches=1)
+
+
+@case
+def branches_decided_by_shape_and_by_data():
+    text = """g (float[N,3] x) => (float[N,3] y) {
+        width = Shape<start=1>(x)  wide = Greater(width, two)
+        a = If(wide) <then_branch = t () => (float[] r1) { r1 = Relu(x) },
+                      else_branch = e () => (float[] r2) { r2 = Transpose(x) }>
+        total = ReduceSum<keepdims=0>(x)  negative = Less(total, zero)
+        y = If(negative) <then_branch = t () => (float[] r3) { r3 = Neg(a) },
+                          else_branch = e () => (float[] r4) { r4 = Exp(a) }> }"""
+    return Case(parse(text, two=ints(2), zero=np.float32(0)), batches(3), launches=2)
+
+
+@case
+def scan_unrolled():
+    text = """g (float[3,2] x, float[2] start) => (float[2] last, float[2,3] y) {
+        last, y = Scan<num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
+            body = b (float[2] sum, float[2] row) => (float[2] next, float[2] out) {
+                next = Add(sum, row)  out = Neg(next) }>(start, x) }"""
+    return Case(parse(text), launches=3)
+
+
+@case
+def sequences_dissolve():
+    text = """g (float[N,5] x) => (float[N,5] y) {
+        parts = SplitToSequence<axis=1>(x, two)  first = SequenceAt(parts, zero)  negated = Neg(first)
+        rest = SequenceErase(parts, zero)  all = SequenceInsert(rest, negated)  y = ConcatFromSequence<axis=1>(all) }"""
+    return Case(parse(text, two=np.int64(2), zero=np.int64(0)), batches(5), launches=1)

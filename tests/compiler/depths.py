@@ -13,6 +13,7 @@ from camshaft.compiler.emulator.runner import emulate
 from camshaft.compiler.ir.evaluator import evaluate
 from camshaft.compiler.lowering.model import lower_model
 from camshaft.compiler.pipeline import CompileOptions, compile_for_emulator, compile_model
+from camshaft.compiler.rewriting import rewrite
 from camshaft.core.dtypes import DType
 from camshaft.core.index import Symbol
 from camshaft.engine.blob import Blob
@@ -82,8 +83,11 @@ class Case:
         if depth == "evaluator":
             lowered = lower_model(self.model, self.profile, self.options.allow_tf32)
             assert not lowered.blockers
-            outputs = lowered.outputs
-            return lambda x: dict(zip(outputs, evaluate(outputs.values(), x, self.sizes_of(x)), strict=True))
+            rewrite(lowered.graph)
+            outputs, tallies = lowered.graph.outputs, lowered.graph.tallies
+            return lambda x: dict(
+                zip(outputs, evaluate(outputs.values(), x, self.sizes_of(x), tallies), strict=True)
+            )
         if depth == "emulator":
             plan = self.plan()
             return lambda x: emulate(plan, x, self.sizes_of(x))

@@ -1,28 +1,25 @@
 """Puts kernels, their tactics and their buffers together as a plan."""
 
-import math
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
-from camshaft.compiler.arena import Lifetime, aligned, pack
 from camshaft.compiler.codegen.cubins import Binary
 from camshaft.compiler.codegen.programs import make_program
 from camshaft.compiler.codegen.source import Source
 from camshaft.compiler.codegen.templates import template_for
-from camshaft.compiler.fusion.extraction import BoundKernel, Partition
-from camshaft.compiler.ir.primitives import Constant
+from camshaft.compiler.fusion.extraction import BoundCall, BoundKernel, Partition
+from camshaft.compiler.ir.primitives import HostCall, HostResult
 from camshaft.compiler.ir.tensor import Tensor
-from camshaft.compiler.kernel import Definition
-from camshaft.compiler.lowering.model import Lowered
+from camshaft.compiler.kernel import Definition, Tactic
+from camshaft.compiler.lowering.host import joined
+from camshaft.compiler.memory import Memory, end_of
 from camshaft.compiler.tuning.tuner import Contest
-from camshaft.core.index import bounds
+from camshaft.core.index import at_capacity, counts_in
 from camshaft.engine.blob import Blob
-from camshaft.engine.plan import Buffer, Launch, Plan, Port, Program, Space, Variant
+from camshaft.engine.plan import HostStep, Launch, Plan, Port, Program, Space, Tally, Transfer, Variant
 
 
 def assemble(
-    lowered: Lowered,
     partition: Partition,
     contests: Mapping[str, Sequence[Contest]],
     binary_of: Callable[[Source], Binary],
@@ -30,106 +27,98 @@ def assemble(
     profile_index: int,
 ) -> Plan:
     """`contests` holds each kernel's settled contests, by its digest."""
-    memory = _Memory(list(lowered.inputs.values()), partition.outputs)
-    programs: dict[tuple[str, object], tuple[int, Program]] = {}
-
-    def variant(contest: Contest, last: bool, step: int) -> Variant:
-        kernel, tactic, source = contest.kernel, contest.candidates[0], contest.source()
-        if (kernel.digest, tactic) not in programs:
-            program = make_program(Definition(kernel, tactic), source, binary_of(source))
-            programs[kernel.digest, tactic] = len(programs), program
-        template = template_for(kernel)
-        scratch = tuple(
-            memory.counters(part.nbytes) if part.counters else memory.temporary(part.nbytes, step)
-            for part in template.scratch(tactic, contest.most_work)
-        )
-        number, _ = programs[kernel.digest, tactic]
-        return Variant(
-            None if last else contest.most_work, number, template.blocks(tactic), scratch, str(tactic)
-        )
-
-    def launch(bound: BoundKernel, step: int) -> Launch:
-        ranges = contests[bound.kernel.digest]
-        variants = tuple(
-            variant(contest, following is None, step)
-            for contest, following in zip(ranges, [*ranges[1:], None], strict=True)
-            if following is None or following.candidates[0] != contest.candidates[0]
-        )
-        buffers = tuple(memory.buffer_of(tensor, step) for tensor in bound.buffers)
-        return Launch(bound.kernel.kind, bound.nodes, buffers, template_for(bound.kernel).work, variants)
-
-    launches = tuple(launch(bound, step) for step, bound in enumerate(partition.kernels))
+    graph = partition.graph
+    assembler = _Assembler(Memory(graph.inputs.values(), graph.outputs.values()), contests, binary_of)
+    for on_host, steps in itertools.groupby(partition.steps, lambda step: isinstance(step, BoundCall)):
+        if on_host:
+            assembler.add_host_step([step for step in steps if isinstance(step, BoundCall)])
+        else:
+            for step in steps:
+                assert isinstance(step, BoundKernel)
+                assembler.add_launch(step)
+    outputs, memory = _ports(graph.outputs), assembler.memory
+    transfers = tuple(transfer for step in assembler.host_steps for transfer in step.downloads + step.uploads)
+    read_back = counts_in((outputs, graph.conditions, transfers))
+    tallies = tuple(Tally(count, memory.buffer_of(graph.tallies[count])) for count in read_back)
     buffers = memory.packed()
     timed_on = {c.timed_on for ranges in contests.values() for c in ranges if len(c.candidates) > 1}
     return Plan(
         target=target,
         profile=profile_index,
-        inputs=_ports(lowered.inputs),
-        outputs=_ports(lowered.outputs),
-        conditions=lowered.conditions,
+        inputs=_ports(graph.inputs),
+        outputs=outputs,
+        conditions=graph.conditions,
         weights=tuple(memory.weights),
-        arena_bytes=_end_of(Space.ARENA, buffers),
-        counter_bytes=_end_of(Space.COUNTERS, buffers),
+        arena_bytes=end_of(Space.ARENA, buffers),
+        counter_bytes=end_of(Space.COUNTERS, buffers),
         buffers=buffers,
-        programs=tuple(program for _, program in programs.values()),
-        launches=launches,
+        programs=tuple(assembler.programs),
+        launches=tuple(assembler.launches),
         tuned_on=timed_on.pop() if len(timed_on) == 1 else None,
+        host_steps=tuple(assembler.host_steps),
+        tallies=tallies,
     )
 
 
-class _Memory:
-    """Numbers the plan's buffers and finds each its place."""
+class _Assembler:
+    def __init__(
+        self, memory: Memory, contests: Mapping[str, Sequence[Contest]], binary_of: Callable[[Source], Binary]
+    ) -> None:
+        self.memory = memory
+        self.programs: list[Program] = []
+        self.launches: list[Launch] = []
+        self.host_steps: list[HostStep] = []
+        self._contests = contests
+        self._binary_of = binary_of
+        self._program_numbers: dict[tuple[str, Tactic], int] = {}
 
-    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.weights: list[Blob] = []
-        self._buffers: list[Buffer] = []
-        self._lifetimes: dict[int, Lifetime] = {}
-        self._numbers = {
-            tensor: self._add(space, place, _most_bytes(tensor))
-            for space, tensors in ((Space.INPUT, inputs), (Space.OUTPUT, outputs))
-            for place, tensor in enumerate(tensors)
-        }
-
-    def buffer_of(self, tensor: Tensor, step: int) -> int:
-        if tensor not in self._numbers:
-            if isinstance(tensor.op, Constant):
-                self._numbers[tensor] = self._add(Space.WEIGHT, len(self.weights), _most_bytes(tensor))
-                self.weights.append(
-                    Blob(np.ascontiguousarray(tensor.op.array).reshape(-1).view(np.uint8).data)
-                )
-            else:
-                self._numbers[tensor] = self.temporary(_most_bytes(tensor), step)
-        number = self._numbers[tensor]
-        if lifetime := self._lifetimes.get(number):
-            self._lifetimes[number] = Lifetime(lifetime.nbytes, lifetime.first, step)
-        return number
-
-    def temporary(self, nbytes: int, step: int) -> int:
-        number = self._add(Space.ARENA, 0, nbytes)
-        self._lifetimes[number] = Lifetime(nbytes, step, step)
-        return number
-
-    def counters(self, nbytes: int) -> int:
-        """Launches run one after another and each leaves its counters at zero, so all share them."""
-        return self._add(Space.COUNTERS, 0, nbytes)
-
-    def packed(self) -> tuple[Buffer, ...]:
-        offsets = dict(zip(self._lifetimes, pack(list(self._lifetimes.values())), strict=True))
-        return tuple(
-            Buffer(b.space, offsets.get(number, b.place), b.nbytes) for number, b in enumerate(self._buffers)
+    def add_launch(self, bound: BoundKernel) -> None:
+        ranges = self._contests[bound.kernel.digest]
+        variants = tuple(
+            self._variant(contest, last=following is None)
+            for contest, following in zip(ranges, [*ranges[1:], None], strict=True)
+            if following is None or following.candidates[0] != contest.candidates[0]
         )
+        buffers = tuple(map(self.memory.buffer_of, bound.buffers))
+        work = template_for(bound.kernel).work
+        self.launches.append(Launch(bound.kernel.kind, bound.nodes, buffers, work, variants))
+        self.memory.next_step()
 
-    def _add(self, space: Space, place: int, nbytes: int) -> int:
-        self._buffers.append(Buffer(space, place, nbytes))
-        return len(self._buffers) - 1
+    def add_host_step(self, calls: Sequence[BoundCall]) -> None:
+        """Neighbouring calls share one ONNX Runtime session."""
+        models, downloads, uploads = [], {}, {}
+        for bound in calls:
+            op = bound.call.op
+            assert isinstance(op, HostCall)
+            models.append(op.model)
+            downloads |= dict(zip(op.downloads, bound.call.inputs, strict=False))
+            uploads |= {t.op.name: t for t in bound.uploads if isinstance(t.op, HostResult)}
+        self.host_steps.append(
+            HostStep(
+                before=len(self.launches),
+                nodes=tuple(bound.call.origin for bound in calls),
+                model=Blob(joined(models).SerializeToString()),
+                downloads=self._transfers(downloads),
+                uploads=self._transfers(uploads),
+            )
+        )
+        self.memory.next_step()
 
+    def _transfers(self, tensors: Mapping[str, Tensor]) -> tuple[Transfer, ...]:
+        return tuple(Transfer(port, self.memory.buffer_of(tensors[port.name])) for port in _ports(tensors))
 
-def _most_bytes(tensor: Tensor) -> int:
-    return math.prod(max(bounds(extent)[1], 0) for extent in tensor.shape) * tensor.dtype.itemsize
-
-
-def _end_of(space: Space, buffers: Sequence[Buffer]) -> int:
-    return max((aligned(b.place + b.nbytes) for b in buffers if b.space is space), default=0)
+    def _variant(self, contest: Contest, last: bool) -> Variant:
+        kernel, tactic, source = contest.kernel, contest.candidates[0], contest.source()
+        number = self._program_numbers.setdefault((kernel.digest, tactic), len(self.programs))
+        if number == len(self.programs):
+            self.programs.append(make_program(Definition(kernel, tactic), source, self._binary_of(source)))
+        template = template_for(kernel)
+        scratch = tuple(
+            self.memory.counters(part.nbytes) if part.counters else self.memory.temporary(part.nbytes)
+            for part in template.scratch(tactic, contest.most_work)
+        )
+        blocks = at_capacity(template.blocks(tactic))
+        return Variant(None if last else contest.most_work, number, blocks, scratch, str(tactic))
 
 
 def _ports(tensors: Mapping[str, Tensor]) -> tuple[Port, ...]:

@@ -14,7 +14,7 @@ from camshaft.compiler.ir.primitives import Load, Primitive
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.core import codec
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, Symbol, symbols_in
+from camshaft.core.index import Count, Dim, Symbol, symbols_in
 from camshaft.core.shapes import Coordinates, Shape
 
 
@@ -22,6 +22,7 @@ class Access(enum.StrEnum):
     WEIGHT = "weight"
     READ = "read"
     WRITE = "write"
+    COUNT = "count"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Store:
     at: Coordinates
     """Which element each point of the kernel's space writes."""
     destination: Load
+    guards: tuple[Dim, ...] = ()
+    """Points where any of these is negative write nothing."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Kernel:
     anchors: tuple[int, ...]
     """The steps that the template computes. The emitter computes the others."""
     stores: tuple[Store, ...]
+    counts: tuple[Count, ...] = ()
+    """Sizes that it reads from memory, one from each of its last slots."""
 
     @functools.cached_property
     def tensors(self) -> list[Tensor]:
@@ -74,7 +79,8 @@ class Kernel:
 
     @functools.cached_property
     def symbols(self) -> tuple[Symbol, ...]:
-        return tuple(sorted(symbols_in(self), key=lambda symbol: symbol.name))
+        """Sizes that it takes as arguments."""
+        return tuple(sorted(symbols_in(self) - set(self.counts), key=lambda symbol: symbol.name))
 
     @functools.cached_property
     def digest(self) -> str:

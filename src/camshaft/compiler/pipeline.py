@@ -1,6 +1,8 @@
-"""The compiler's stages, in order: lower, fuse and lay out, choose tactics, compile, assemble."""
+"""The compiler's stages, in order: lower, rewrite, fuse and lay out, choose tactics, compile, assemble."""
 
-from collections import Counter
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +11,9 @@ import onnx_ir as ir
 from camshaft.compiler.assembly import assemble
 from camshaft.compiler.codegen.cubins import Compiler
 from camshaft.compiler.codegen.programs import NOT_COMPILED
-from camshaft.compiler.fusion.extraction import Partition, partition
-from camshaft.compiler.lowering.model import Blocker, Lowered, lower_model
+from camshaft.compiler.fusion.extraction import BoundKernel, Partition, partition
+from camshaft.compiler.lowering.model import Blocker, lower_model
+from camshaft.compiler.rewriting import rewrite
 from camshaft.compiler.targets import Target, find_target
 from camshaft.compiler.tuning.cache import TimingCache
 from camshaft.compiler.tuning.tuner import Contest, contests_for, settle
@@ -20,6 +23,7 @@ from camshaft.engine.profile import Profile
 from camshaft.runtime.cuda.driver import Gpu
 
 __all__ = ["Blocker", "CompileOptions", "compile_for_emulator", "compile_model", "find_blockers"]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,11 @@ def compile_model(
 ) -> Plan:
     """Tactics are timed on `gpu`. Without one, the timing cache and heuristics choose."""
     architecture = find_target(target)
-    lowered, kernels, contests = _prepare(model, profile, architecture, options)
+    parts, contests = _prepare(model, profile, architecture, options)
     every_contest = [contest for ranges in contests.values() for contest in ranges]
     with Compiler(architecture) as compiler:
         settle(every_contest, architecture, compiler, TimingCache(options.timing_cache), gpu)
-        plan = assemble(lowered, kernels, contests, compiler.binary, target, profile_index)
+        plan = assemble(parts, contests, compiler.binary, target, profile_index)
         compiler.keep(contest.source() for contest in every_contest)
     return plan
 
@@ -67,27 +71,40 @@ def find_blockers(model: ir.Model, profile: Profile) -> list[Blocker]:
 
 def _prepare(
     model: ir.Model, profile: Profile, target: Target, options: CompileOptions
-) -> tuple[Lowered, Partition, dict[str, list[Contest]]]:
+) -> tuple[Partition, dict[str, list[Contest]]]:
     lowered = lower_model(model, profile, options.allow_tf32)
-    if lowered.blockers:
-        raise _refusal(lowered.blockers)
-    kernels = partition(list(lowered.outputs.values()), profile)
-    distinct = {bound.kernel.digest: bound.kernel for bound in kernels.kernels}
+    _report(lowered.blockers, options.strict)
+    rewrite(lowered.graph)
+    parts = partition(lowered.graph, profile)
+    points = [parts.graph.with_full_counts(sizes) for sizes in profile.points]
+    distinct = {step.kernel.digest: step.kernel for step in parts.steps if isinstance(step, BoundKernel)}
     contests = {
-        digest: contests_for(kernel, profile.points, target, options.workspace_bytes)
+        digest: contests_for(kernel, points, target, options.workspace_bytes)
         for digest, kernel in distinct.items()
     }
-    return lowered, kernels, contests
+    return parts, contests
 
 
-def _refusal(blockers: tuple[Blocker, ...]) -> UnsupportedError:
-    counts = Counter((blocker.op, blocker.reason) for blocker in blockers)
-    examples = {(blocker.op, blocker.reason): blocker.node for blocker in reversed(blockers)}
-    lines = [
-        f"  {op} ({examples[op, reason]!r}{f' and {count - 1} more' if count > 1 else ''}): {reason}"
-        for (op, reason), count in counts.items()
-    ]
-    return UnsupportedError(
-        "\n".join(["These nodes cannot run on the GPU:", *lines]),
-        "Export the model without them, or build for the CPU alone with --device cpu and no --target.",
+def _report(blockers: Sequence[Blocker], strict: bool) -> None:
+    if not all(blocker.runs_on_host for blocker in blockers):
+        raise UnsupportedError(
+            f"These nodes cannot run on the GPU:\n{_listed(blockers)}",
+            "Export the model again without those that ONNX Runtime cannot run.",
+        )
+    if blockers and strict:
+        raise UnsupportedError(
+            f"These nodes cannot run on the GPU:\n{_listed(blockers)}",
+            "Build without --strict to run them on the CPU, or export the model again without them.",
+        )
+    if blockers:
+        log.warning("These nodes will run on the CPU, which is slow:\n%s", _listed(blockers))
+
+
+def _listed(blockers: Sequence[Blocker]) -> str:
+    nodes = defaultdict(list)
+    for blocker in blockers:
+        nodes[blocker.op, blocker.reason].append(blocker.node)
+    return "\n".join(
+        f"  {op} ({first!r}{f' and {len(others)} more' if others else ''}): {reason}"
+        for (op, reason), (first, *others) in nodes.items()
     )

@@ -16,7 +16,7 @@ from camshaft.core import index
 from camshaft.core.index import Dim, Expr
 
 T = TypeVar("T")
-_VARIABLES = {"var": index.Var, "symbol": index.Symbol}
+_VARIABLES = {"var": index.Var, "symbol": index.Symbol, "count": index.Count}
 _BINARIES = {"//": index.Quotient, "%": index.Remainder, "min": index.Minimum, "max": index.Maximum}
 _TAGS: dict[type, str] = {kind: tag for tag, kind in (_VARIABLES | _BINARIES).items()}
 
@@ -73,7 +73,7 @@ def decode(kind: type[T], data: Any, other: Callable[[Any, Any], Any] | None = N
             if not isinstance(expression, kind):
                 raise DecodeError(f"expected {kind.__name__}, found {expression}")
             return expression
-        if dataclasses.is_dataclass(kind):
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             hints, given = _annotations(kind), _expect(dict, data)
             return kind(**{name: visit(hints[name], item) for name, item in given.items() if name != "type"})
         if other is None:

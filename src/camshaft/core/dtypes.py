@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -44,7 +44,7 @@ class DType(enum.StrEnum):
         if self is DType.BFLOAT16:
             import ml_dtypes  # The lean runtime has none, and needs it for this type alone.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
         return np.dtype(self.value)
 
     @property

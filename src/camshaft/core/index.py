@@ -125,6 +125,13 @@ class Symbol(Var):
     """A size that is fixed for one run of an engine, such as its batch."""
 
 
+class Count(Symbol):
+    """A size that a kernel works out from the data, such as how many boxes survive.
+
+    It stays on the device. Its `last` is its capacity, which is what memory and grids are sized for.
+    """
+
+
 class Binary(Atom):
     def __init__(self, left: Dim, right: Dim) -> None:
         self.left, self.right = left, right
@@ -324,25 +331,37 @@ def is_within(value: Dim, extent: Dim) -> bool:
     return never_negative(value) and never_negative(extent - 1 - value)
 
 
-def _extreme(value: Dim, upper: bool) -> Dim:
+def counts_in(value: object) -> list[Count]:
+    return sorted((s for s in symbols_in(value) if isinstance(s, Count)), key=lambda count: count.name)
+
+
+def at_capacity(value: Dim) -> Dim:
+    """A bound that `value` stays under whatever its counts turn out to be."""
+    while counts_in(value):
+        value = _extreme(value, upper=True, counts_vary=True)
+    return value
+
+
+def _extreme(value: Dim, upper: bool, counts_vary: bool = False) -> Dim:
     """A bound of `value` over all coordinates, in terms of symbols alone."""
-    if all(isinstance(variable, Symbol) for variable in variables(value)):
+    if all(isinstance(v, Symbol) and not (counts_vary and isinstance(v, Count)) for v in variables(value)):
         return value
+    extreme = functools.partial(_extreme, counts_vary=counts_vary)
     if isinstance(value, Var):
         return value.last if upper else value.first
     if isinstance(value, Polynomial):
         return total(
-            math.prod((_extreme(atom, upper == (coefficient > 0)) for atom in monomial), start=coefficient)
+            math.prod((extreme(atom, upper == (coefficient > 0)) for atom in monomial), start=coefficient)
             if all(atom.low >= 0 for atom in monomial)
             else _term_range(monomial, coefficient)[upper]
             for monomial, coefficient in value.parts
         )
     if isinstance(value, Minimum | Maximum):
-        return value.apply(_extreme(value.left, upper), _extreme(value.right, upper))
+        return value.apply(extreme(value.left, upper), extreme(value.right, upper))
     assert isinstance(value, Binary)
-    if _extreme(value.right, upper) == value.right:
+    if extreme(value.right, upper) == value.right:
         if isinstance(value, Quotient):
-            return _extreme(value.left, upper) // value.right
+            return extreme(value.left, upper) // value.right
         if upper and isinstance(value.right, Expr):
             return value.right - 1
     return bounds(value)[upper]

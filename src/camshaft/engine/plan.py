@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, Symbol, evaluate
+from camshaft.core.index import Count, Dim, Symbol, evaluate
 from camshaft.core.shapes import Shape, Sizes
 from camshaft.engine.blob import Blob
 
@@ -36,7 +36,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output, dense and row-major."""
+    """An input or output, dense and row-major. An output's shape may use counts."""
 
     name: str
     dtype: DType
@@ -91,8 +91,43 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Transfer:
+    """A dense, row-major tensor that crosses between a buffer and the host."""
+
+    port: Port
+    buffer: int
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """Nodes that ONNX Runtime runs on the CPU, between two launches.
+
+    Inputs of `model` that are not among `downloads` are the engine's inputs or earlier host steps'
+    outputs, by name. So is any engine output that is not among the plan's.
+    """
+
+    before: int
+    """The number of launches that come first."""
+    nodes: tuple[str, ...]
+    model: Blob
+    downloads: tuple[Transfer, ...]
+    uploads: tuple[Transfer, ...]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The buffer in which a kernel leaves a count, as one 32-bit integer, until the run ends."""
+
+    count: Count
+    buffer: int
+
+
+@dataclass(frozen=True)
 class Condition:
-    """Something that the graph needs of its sizes and that the profile does not guarantee."""
+    """Something that the graph needs of its sizes and that the profile does not guarantee.
+
+    One that uses counts can be checked only when the run has ended.
+    """
 
     must_not_be_negative: Dim
     reason: str
@@ -115,3 +150,6 @@ class Plan:
     """In order, on one stream: buffers in the arena share memory on that assumption."""
     tuned_on: str | None
     """The GPU whose timings chose every tactic. None if heuristics chose any."""
+    host_steps: tuple[HostStep, ...] = ()
+    tallies: tuple[Tally, ...] = ()
+    """For every count that a port, a transfer or a condition uses. Grids and `work` use none."""

@@ -7,7 +7,7 @@ whatever its template computed. Every kind of fusion is this recursion.
 import functools
 import itertools
 
-from camshaft.compiler.codegen.code import Code, Value, common_tile, number_text
+from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile, number_text
 from camshaft.compiler.codegen.indexing import Indexer, integer_type
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.scalar import FUNCTIONS
@@ -34,6 +34,8 @@ class Emitter:
         self.anchors: dict[Tensor, Value] = {}
         for number, symbol in enumerate(kernel.symbols):
             self.index.bind(symbol, Value(f"size{number}", (), DType.INT32))
+        for slot, count in enumerate(kernel.counts, start=len(kernel.slots) - len(kernel.counts)):
+            self.index.bind(count, self.code.let(f"tl.load(pointer{slot})", (), DType.INT32))
 
     def value(self, tensor: Tensor, at: Coordinates, live: Guards) -> Value:
         """`tensor[at]`, in its own type or its arithmetic type."""
@@ -69,6 +71,11 @@ class Emitter:
         value = self.operand(tensor, at, live + inside)
         return self.select(self.index.mask(inside), value, self.code.literal(fill, tensor.dtype))
 
+    def factor(self, tensor: Tensor, at: Coordinates, live: Guards, inside: Guards, tile: Tile) -> Value:
+        """A whole tile for `tl.dot`, in the tensor's own type. Past the end of its depth it is zero."""
+        value = self.value_or(0, inside, tensor, at, live)
+        return self.code.spread(self.code.convert(value, tensor.dtype), tile)
+
     def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         tile = common_tile(condition, chosen, otherwise)
         return self.code.let(f"tl.where({condition}, {chosen}, {otherwise})", tile, chosen.dtype)
@@ -79,13 +86,14 @@ class Emitter:
 
     def store(self, store: Store, point: Coordinates, live: Guards) -> None:
         """Computes and writes what belongs to `point` of the kernel's space."""
-        tensor, at = self.kernel.tensors[store.step], p.apply(store.at, p.axes(self.kernel.space), point)
+        tensor, space = self.kernel.tensors[store.step], p.axes(self.kernel.space)
+        at, live = p.apply(store.at, space, point), live + p.apply(store.guards, space, point)
         self.write(store.destination, at, self.value(tensor, at, live), live)
 
     def write(self, destination: p.Load, at: Coordinates, value: Value, live: Guards) -> None:
         value = self.code.convert(value, memory_type(self.kernel.slots[destination.slot].dtype))
         mask = [self.index.mask(live)] if live else []
-        pointer = self._pointer(destination, at, *mask, value)
+        pointer = self.pointer(destination, at, *mask, value)
         self.code.line(f"tl.store({', '.join(map(str, [pointer, value, *mask]))})")
 
     def _compute(self, tensor: Tensor, at: Coordinates, live: Guards) -> Value:
@@ -178,12 +186,13 @@ class Emitter:
     ) -> Value:
         guards = _bearing_on(position(at, op.strides), live) + inside
         mask = [self.index.mask(dict.fromkeys(guards))] if guards else []
-        pointer = self._pointer(op, at, *mask)
+        pointer = self.pointer(op, at, *mask)
         other = [number_text(float(fill) if tensor.dtype.is_float else int(fill))] if guards else []
         text = f"tl.load({', '.join(map(str, [pointer, *mask, *other]))})"
         return self.code.convert(self.code.let(text, pointer.tile, memory_type(tensor.dtype)), tensor.dtype)
 
-    def _pointer(self, op: p.Load, at: Coordinates, *companions: Value) -> Value:
+    def pointer(self, op: p.Load, at: Coordinates, *companions: Value) -> Value:
+        """The address of an element, as wide as the masks and values that go with it."""
         offset = self.index.value(position(at, op.strides) + op.offset)
         pointer = self.code.let(f"pointer{op.slot} + {offset}", offset.tile, DType.UINT64)
         return self.code.spread(pointer, common_tile(pointer, *companions))

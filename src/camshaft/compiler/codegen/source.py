@@ -8,6 +8,7 @@ from camshaft.compiler.codegen.templates import template_for
 from camshaft.compiler.ir.scalar import COMBINERS, FUNCTIONS
 from camshaft.compiler.kernel import Definition
 from camshaft.core.dtypes import DType
+from camshaft.core.index import counts_in
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Source:
 def generate(definition: Definition) -> Source:
     kernel, tactic = definition.kernel, definition.tactic
     template, emit = template_for(kernel), Emitter(kernel)
+    blocks = template.blocks(tactic)
+    if counts_in(blocks):  # The grid is sized for the counts' capacity.
+        with emit.code.block(f"if tl.program_id(0) >= {emit.index.value(blocks)}"):
+            emit.code.line("return")
     template.write(emit, tactic)
     body = "\n".join(emit.code.lines)
 

@@ -1,13 +1,17 @@
-"""Cuts each group out of the graph as a kernel."""
+"""Cuts a graph into kernels and host calls."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from camshaft.compiler.fusion.groups import Group
 from camshaft.compiler.fusion.layout import Layout
 from camshaft.compiler.fusion.storage import fuse, is_in_memory_already
 from camshaft.compiler.ir import primitives as p
-from camshaft.compiler.ir.tensor import Tensor, in_dependency_order
+from camshaft.compiler.ir.graph import Graph
+from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order
 from camshaft.compiler.kernel import Access, Kernel, Slot, Step, Store
+from camshaft.core.dtypes import DType
+from camshaft.core.index import counts_in
 from camshaft.core.shapes import volume
 from camshaft.engine.profile import Profile
 
@@ -21,24 +25,38 @@ class BoundKernel:
 
 
 @dataclass(frozen=True)
+class BoundCall:
+    call: Tensor
+    uploads: tuple[Tensor, ...]
+    """Its results that kernels read."""
+
+
+@dataclass(frozen=True)
 class Partition:
-    kernels: list[BoundKernel]
-    """In launch order."""
-    outputs: list[Tensor]
-    """The tensor that owns each output's buffer."""
+    graph: Graph
+    """Each of its outputs owns a buffer."""
+    steps: list[BoundKernel | BoundCall]
 
 
-def partition(outputs: list[Tensor], profile: Profile) -> Partition:
-    owners: list[Tensor] = []
-    for output in outputs:
-        shared = output in owners or is_in_memory_already(output)
-        owners.append(Tensor(p.Map("copy"), (output,), output.shape, output.dtype) if shared else output)
-    fusion = fuse([owner for owner in owners if 0 not in owner.shape], profile.optimal)
-    layout = Layout(fusion, owners, profile.largest)
-    return Partition([_extract(group, layout) for group in fusion.groups], owners)
+def partition(graph: Graph, profile: Profile) -> Partition:
+    outputs: dict[str, Tensor] = {}
+    for name, output in graph.outputs.items():
+        taken = is_in_memory_already(output) or output in (*outputs.values(), *graph.tallies.values())
+        outputs[name] = Tensor(p.Map("copy"), (output,), output.shape, output.dtype) if taken else output
+    graph = dataclasses.replace(graph, outputs=outputs)
+    fusion = fuse(graph, graph.with_full_counts(profile.optimal))
+    downloads = (source for call in graph.host_calls for source in call.inputs)
+    layout = Layout(fusion, (*outputs.values(), *downloads), graph.with_full_counts(profile.largest))
+    steps = [
+        BoundCall(group.anchors[0], tuple(t for t in group.results if t not in group.anchors))
+        if group.kind == "hostcall"
+        else _extract(group, layout, graph.tallies)
+        for group in fusion.groups
+    ]
+    return Partition(graph, steps)
 
 
-def _extract(group: Group, layout: Layout) -> BoundKernel:
+def _extract(group: Group, layout: Layout, tallies: Tallies) -> BoundKernel:
     slots: dict[Tensor, int] = {}
 
     def address(tensor: Tensor) -> p.Load:
@@ -54,15 +72,27 @@ def _extract(group: Group, layout: Layout) -> BoundKernel:
         else Step(address(t), (), t.shape, t.dtype)
         for t in tensors
     )
-    stores = tuple(Store(numbers[result], group.residents[result], address(result)) for result in results)
+    places = (group.residents[result] for result in results)
+    stores = tuple(
+        Store(numbers[t], place.at, address(t), place.guards)
+        for t, place in zip(results, places, strict=True)
+    )
     written = {store.destination.slot for store in stores}
 
     def describe(owner: Tensor) -> Slot:
         reading = Access.WEIGHT if isinstance(owner.op, p.Constant) else Access.READ
         return Slot(owner.dtype, volume(owner.shape), Access.WRITE if slots[owner] in written else reading)
 
-    anchors = tuple(numbers[anchor] for anchor in group.anchors)
-    order = layout.iteration_order(group)
-    kernel = Kernel(group.kind, group.space, order, tuple(map(describe, slots)), steps, anchors, stores)
+    counts = tuple(counts_in((steps, stores)))
+    kernel = Kernel(
+        kind=group.kind,
+        space=group.space,
+        order=layout.iteration_order(group),
+        slots=(*map(describe, slots), *[Slot(DType.INT32, 1, Access.COUNT)] * len(counts)),
+        steps=steps,
+        anchors=tuple(numbers[anchor] for anchor in group.anchors),
+        stores=stores,
+        counts=counts,
+    )
     nodes = dict.fromkeys(t.origin for t in tensors if t in group.members and t.origin)
-    return BoundKernel(kernel, tuple(slots), tuple(nodes))
+    return BoundKernel(kernel, (*slots, *(tallies[count] for count in counts)), tuple(nodes))

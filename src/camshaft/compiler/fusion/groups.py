@@ -5,17 +5,28 @@ that comes from that point, so that it can be computed while the anchor's tile i
 registers. Every other tensor *floats*, and `storage` decides what becomes of it.
 """
 
-from collections import defaultdict
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 
 from camshaft.compiler.ir import primitives as p
-from camshaft.compiler.ir.tensor import Tensor
+from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order, readers_of
+from camshaft.core.index import Dim, never_negative
 from camshaft.core.shapes import Coordinates, Shape, volume
 
 MOST_UNROLLED = 81
 """The longest reduction that is written out term by term, like a 9x9 window."""
 _MOST_RESIDENTS = 96
 """Bounds the size of a kernel, and with it the emitter's recursion."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which of a resident's elements each point holds, as expressions of `axes(space)`."""
+
+    at: Coordinates
+    guards: tuple[Dim, ...] = ()
+    """Points where any of these is negative hold none, as when the resident is part of a split."""
 
 
 @dataclass(eq=False)
@@ -25,73 +36,99 @@ class Group:
     kind: str
     space: Shape
     anchors: list[Tensor]
-    residents: dict[Tensor, Coordinates]
-    """Each resident's coordinates, as expressions of `axes(space)`."""
+    residents: dict[Tensor, Place]
     members: set[Tensor] = field(default_factory=set)
     """The tensors that it computes rather than loads."""
     results: list[Tensor] = field(default_factory=list)
     """The tensors that it stores."""
 
-    @classmethod
-    def around(cls, anchor: Tensor) -> "Group":
-        if isinstance(anchor.op, p.Reduce):
-            space = anchor.inputs[0].shape
-            return cls("reduction", space, [anchor], {anchor: _row_of(space, anchor.op)})
-        return cls(type(anchor.op).__name__.lower(), anchor.shape, [anchor], {anchor: p.axes(anchor.shape)})
+    @property
+    def takes_epilogue(self) -> bool:
+        return all(anchor.op.has_epilogue for anchor in self.anchors if isinstance(anchor.op, p.Anchor))
 
     @classmethod
-    def pointwise(cls, result: Tensor) -> "Group":
-        return cls("pointwise", result.shape, [], {result: p.axes(result.shape)})
+    def around(cls, anchor: Tensor) -> Group:
+        kind, space, anchors = type(anchor.op).__name__.lower(), anchor.shape, [anchor]
+        place = Place(p.axes(anchor.shape))
+        match anchor.op:
+            case p.Reduce():
+                kind, space = "reduction", anchor.inputs[0].shape
+                place = _row_of(space, anchor.op)
+            case p.Scatter():
+                space = anchor.inputs[1].shape
+            case p.Attention():
+                scores = in_dependency_order(anchor.inputs[:1], stop_at=lambda t: isinstance(t.op, p.Anchor))
+                anchors += filter(feeds_attention, scores)
+        return cls(kind, space, anchors, {anchor: place})
+
+    @classmethod
+    def pointwise(cls, result: Tensor) -> Group:
+        return cls("pointwise", result.shape, [], {result: Place(p.axes(result.shape))})
 
 
-def readers_of(ordered: list[Tensor]) -> dict[Tensor, list[Tensor]]:
-    readers = defaultdict(list)
+def feeds_attention(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, p.MatMul) and tensor.op.feeds_attention
+
+
+def inside_attention(ordered: list[Tensor]) -> set[Tensor]:
+    """The tensors from each attention's first product to its scores. They exist only a tile at a time."""
+    inside: set[Tensor] = set()
     for tensor in ordered:
-        for source in tensor.inputs:
-            readers[source].append(tensor)
-    return readers
+        if feeds_attention(tensor) or not (
+            isinstance(tensor.op, p.Attention) or inside.isdisjoint(tensor.inputs)
+        ):
+            inside.add(tensor)
+    return inside
 
 
-def grow_groups(ordered: list[Tensor]) -> dict[Tensor, Group]:
+def grow_groups(ordered: list[Tensor], tallies: Tallies) -> dict[Tensor, Group]:
     """The group that each resident tensor belongs to."""
-    readers = readers_of(ordered)
+    readers, scores = readers_of(ordered), inside_attention(ordered)
     groups: list[Group] = []
-    hosts: dict[Tensor, Group] = {}
+    homes: dict[Tensor, Group] = {}
     # A tensor may join only the latest group that it depends on, which rules out cycles.
     latest: dict[Tensor, int] = {}
     for tensor in ordered:
-        number = latest[tensor] = max((latest[source] for source in tensor.inputs), default=-1)
-        if number >= 0 and _join(groups[number], tensor, [s for s in tensor.inputs if latest[s] == number]):
-            hosts[tensor] = groups[number]
+        number = latest[tensor] = max((latest[source] for source in tensor.needs(tallies)), default=-1)
+        if tensor in scores:
+            continue
+        may_join = number >= 0 and all(latest[tallies[count]] < number for count in tensor.counts)
+        if isinstance(tensor.op, p.HostResult):
+            homes[tensor] = homes[tensor.inputs[0]]
+        elif may_join and _join(groups[number], tensor, [s for s in tensor.inputs if latest[s] == number]):
+            homes[tensor] = groups[number]
         elif _is_anchor(tensor, readers):
-            latest[tensor], hosts[tensor] = len(groups), Group.around(tensor)
-            groups.append(hosts[tensor])
-    return hosts
+            latest[tensor], homes[tensor] = len(groups), Group.around(tensor)
+            groups.append(homes[tensor])
+    return homes
 
 
 def _join(group: Group, tensor: Tensor, sources: list[Tensor]) -> bool:
     """Makes `tensor` resident if it can be. `sources` are its inputs that depend on `group`."""
-    places = {group.residents.get(source) for source in sources}
-    if len(places) > 1 or (at := places.pop()) is None or len(group.residents) >= _MOST_RESIDENTS:
+    first, places = group.anchors[0], {group.residents.get(source) for source in sources}
+    if not group.takes_epilogue or len(group.residents) >= _MOST_RESIDENTS:
         return False
-    whole_row = p.axes(group.space) if group.kind == "reduction" else None
-    match tensor.op:
+    if len(places) > 1 or (place := places.pop()) is None:
+        return False
+    whole_row = Place(p.axes(group.space)) if group.kind == "reduction" else None
+    match op := tensor.op:
         case p.Map():
-            group.residents[tensor] = at
-        case p.View(inverse=inverse) if inverse is not None:
-            group.residents[tensor] = p.apply(inverse, p.axes(sources[0].shape), at)
-        case p.View(index, ()) if whole_row and tensor.shape == group.space and index == at:
+            group.residents[tensor] = place
+        case p.View(inverse=tuple() as inverse) if not op.partial or group.kind == "matmul":
+            at = p.apply(inverse, p.axes(sources[0].shape), place.at)
+            inside = (*at, *(n - 1 - value for value, n in zip(at, tensor.shape, strict=True)))
+            guards = tuple(g for g in inside if op.partial and not never_negative(g))
+            group.residents[tensor] = Place(at, tuple(dict.fromkeys(place.guards + guards)))
+        case p.View(index, ()) if whole_row and tensor.shape == group.space and index == place.at:
             group.residents[tensor] = whole_row  # A row's statistic, spread back over its row.
-        case p.Reduce() if (
-            at == whole_row and _row_of(group.space, tensor.op) == group.residents[group.anchors[0]]
-        ):
-            group.residents[tensor] = _row_of(group.space, tensor.op)
+        case p.Reduce() if place == whole_row and _row_of(group.space, op) == group.residents[first]:
+            group.residents[tensor] = group.residents[first]
             group.anchors.append(tensor)
     return tensor in group.residents
 
 
-def _row_of(space: Shape, op: p.Reduce) -> Coordinates:
-    return tuple(0 if axis in op.axes else at for axis, at in enumerate(p.axes(space)))
+def _row_of(space: Shape, op: p.Reduce) -> Place:
+    return Place(tuple(0 if axis in op.axes else at for axis, at in enumerate(p.axes(space))))
 
 
 def _is_anchor(tensor: Tensor, readers: dict[Tensor, list[Tensor]]) -> bool:
@@ -99,16 +136,14 @@ def _is_anchor(tensor: Tensor, readers: dict[Tensor, list[Tensor]]) -> bool:
         return isinstance(tensor.op, p.Anchor)
     source = tensor.inputs[0]
     length = volume(source.shape[axis] for axis in tensor.op.axes)
-    return (
-        not isinstance(length, int)
-        or length > MOST_UNROLLED
-        or _is_spread_back(tensor, source.shape, readers)
-    )
+    if not isinstance(length, int) or length > MOST_UNROLLED:
+        return True
+    return _is_spread_back(tensor, source.shape, readers)
 
 
 def _is_spread_back(reduction: Tensor, shape: Shape, readers: dict[Tensor, list[Tensor]]) -> bool:
     """Whether something computed from `reduction` is broadcast over its rows, as in a softmax."""
-    pending, seen = [reduction], set()
+    pending, seen = [reduction], {reduction}
     while pending and len(seen) < _MOST_RESIDENTS:
         for reader in readers[pending.pop()]:
             if isinstance(reader.op, p.View) and reader.op.inverse is None:

@@ -22,7 +22,7 @@ Pitches = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Home:
-    """Where a tensor lies: in the buffer of `owner`, which is itself or a concatenation."""
+    """Where a tensor lies: in the buffer of `owner`, which is itself or what it is a piece of."""
 
     owner: Tensor
     strides: tuple[Dim, ...]
@@ -30,35 +30,37 @@ class Home:
 
 
 class Layout:
-    def __init__(self, fusion: Fusion, outputs: Iterable[Tensor], sizes: Sizes) -> None:
+    def __init__(self, fusion: Fusion, row_major: Iterable[Tensor], sizes: Sizes) -> None:
+        """`row_major` are the tensors that the caller or the host will see."""
         self._sizes = sizes
         self._pieces = fusion.pieces
         self._pitches: dict[Tensor, Pitches] = {}
-        self._orders = {tensor: tuple(range(tensor.rank)) for tensor in outputs}
+        self._orders = {tensor: tuple(range(tensor.rank)) for tensor in row_major}
         wishes = _wishes_of_matrix_products(fusion)
+        tiled = {t for group in fusion.groups if group.kind in ("matmul", "attention") for t in group.results}
         for tensor in fusion.tensors:
             pitches = self._pitches[tensor] = self._arriving_pitches(tensor)
-            if is_in_memory_already(tensor):
+            if is_in_memory_already(tensor) or isinstance(tensor.op, p.HostResult):
                 self._orders[tensor] = tuple(range(tensor.rank))
             elif tensor in fusion.stored:
-                order = self._orders.setdefault(tensor, wishes.get(tensor) or _slowest_first(pitches))
-                self._pitches[tensor] = self._dense(tensor, order)
+                natural = _slowest_first(pitches)
+                order = wishes.get(tensor, natural)
+                if tensor in tiled and _innermost(tensor, order) != _innermost(tensor, natural):
+                    order = natural  # Tensor cores read either way round, but write only one well.
+                self._pitches[tensor] = self._dense(tensor, self._orders.setdefault(tensor, order))
 
     def home(self, tensor: Tensor) -> Home:
         piece = self._pieces.get(tensor)
         if piece is None:
             return Home(tensor, dense_strides(tensor.shape, self._orders[tensor]), 0)
-        assert isinstance(piece.whole.op, p.Concat)
         whole = self.home(piece.whole)
-        return Home(
-            whole.owner, whole.strides, whole.offset + piece.start * whole.strides[piece.whole.op.axis]
-        )
+        return Home(whole.owner, whole.strides, whole.offset + position(piece.start, whole.strides))
 
     def iteration_order(self, group: Group) -> tuple[int, ...]:
         if group.kind == "pointwise":
             return self._orders[self.home(group.results[0]).owner]
-        if group.kind == "reduction":
-            return _slowest_first(self._pitches[group.anchors[0].inputs[0]])
+        if group.kind in ("reduction", "scan", "scatter"):
+            return _slowest_first(self._pitches[group.anchors[0].inputs[group.kind == "scatter"]])
         return tuple(range(len(group.space)))
 
     def _dense(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Pitches:
@@ -66,7 +68,9 @@ class Layout:
 
     def _arriving_pitches(self, tensor: Tensor) -> Pitches:
         op = tensor.op
-        if not tensor.inputs or isinstance(op, p.Anchor):
+        if isinstance(op, p.Scan | p.Scatter):
+            return self._pitches[tensor.inputs[0]]
+        if not tensor.inputs or isinstance(op, p.Anchor | p.HostResult):
             return (0,) * tensor.rank if isinstance(op, p.Literal) else self._dense(tensor)
         if not isinstance(op, p.View | p.Gather):
             return self._pitches[max(tensor.inputs, key=self._authority)]
@@ -102,16 +106,19 @@ def _slowest_first(pitches: Pitches) -> tuple[int, ...]:
 
 
 def _wishes_of_matrix_products(fusion: Fusion) -> dict[Tensor, tuple[int, ...]]:
-    """For each operand that no template writes, the order in which its first reader walks it."""
-    templated = {t for g in fusion.groups if g.kind not in ("pointwise", "reduction") for t in g.results}
+    """For each stored operand, the order in which the first product to read it walks it."""
     wishes: dict[Tensor, tuple[int, ...]] = {}
     for operand in (s for t in fusion.tensors if isinstance(t.op, p.MatMul) for s in t.inputs):
         source, at = operand, p.axes(operand.shape)
         speeds = {axis: speed for speed, axis in enumerate(at)}
         while source.inputs and source not in fusion.stored:
-            at = p.apply(source.op.index, p.axes(source.shape), at) if isinstance(source.op, p.View) else at
+            if isinstance(source.op, p.View):
+                at = p.apply(source.op.index, p.axes(source.shape), at)
             source = source.inputs[0]
-        if source in fusion.stored and source not in templated:
-            fastest = [max((speeds.get(v, -1) for v in variables(value)), default=-1) for value in at]
-            wishes.setdefault(source, tuple(sorted(range(source.rank), key=fastest.__getitem__)))
+        fastest = [max((speeds.get(v, -1) for v in variables(value)), default=-1) for value in at]
+        wishes.setdefault(source, tuple(sorted(range(source.rank), key=fastest.__getitem__)))
     return wishes
+
+
+def _innermost(tensor: Tensor, order: tuple[int, ...]) -> int | None:
+    return next((axis for axis in reversed(order) if tensor.shape[axis] != 1), None)

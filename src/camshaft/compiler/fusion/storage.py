@@ -4,19 +4,19 @@ The graph is walked backward, so by the time a tensor is reached every read of i
 kernel makes it, through which views, and of how many elements.
 """
 
-import graphlib
-import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from camshaft.compiler.fusion.groups import MOST_UNROLLED, Group, grow_groups, readers_of
+from camshaft.compiler.fusion.groups import MOST_UNROLLED, Group, grow_groups, inside_attention
+from camshaft.compiler.fusion.order import launch_order
 from camshaft.compiler.ir import primitives as p
+from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.scalar import FUNCTIONS
-from camshaft.compiler.ir.tensor import Known, Tensor, in_dependency_order
+from camshaft.compiler.ir.tensor import Known, Tensor, in_dependency_order, readers_of
 from camshaft.core.index import Dim, evaluate, total
-from camshaft.core.shapes import Sizes, volume
+from camshaft.core.shapes import Coordinates, Sizes, volume
 
 _CHEAP = 2
 """Arithmetic on one stored tensor that is better repeated than stored."""
@@ -32,10 +32,10 @@ _MOST_SELECTED_PIECES = 8
 
 @dataclass(frozen=True)
 class Piece:
-    """Where a tensor lies inside the concatenation that it is written into."""
+    """Where a tensor lies inside the concatenation, or the scatter, that it is written into."""
 
     whole: Tensor
-    start: Dim
+    start: Coordinates
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class _Read:
     from_memory: bool = False
 
 
-def fuse(outputs: list[Tensor], sizes: Sizes) -> Fusion:
-    """`outputs` must be distinct, computed tensors. `sizes` are those that matter most."""
-    return _Planner(outputs, sizes).plan()
+def fuse(graph: Graph, sizes: Sizes) -> Fusion:
+    """The graph's outputs must be distinct, computed tensors. `sizes` are those that matter most."""
+    return _Planner(graph, sizes).plan()
 
 
 def is_in_memory_already(tensor: Tensor) -> bool:
@@ -70,13 +70,20 @@ def is_in_memory_already(tensor: Tensor) -> bool:
 
 
 class _Planner:
-    def __init__(self, outputs: list[Tensor], sizes: Sizes) -> None:
+    def __init__(self, graph: Graph, sizes: Sizes) -> None:
         self.sizes = sizes
-        self.tensors = in_dependency_order(outputs)
+        self.tallies = graph.tallies
+        self.tensors = graph.ordered()
+        self.scores = inside_attention(self.tensors)
         self.readers = readers_of(self.tensors)
-        self.hosts = grow_groups(self.tensors)
+        self.homes = grow_groups(self.tensors, graph.tallies)
         self.cheap = set(self._cheap_to_repeat())
-        self.stored = dict.fromkeys(outputs, "it is an output")
+        self.stored = dict.fromkeys(graph.tallies.values(), "it is a count")
+        for call in graph.host_calls:
+            self.stored |= dict.fromkeys((call, *call.inputs), "the host reads it")
+        self.stored |= dict.fromkeys(graph.outputs.values(), "it is an output")
+        self.overwritten: set[Tensor] = set()
+        """Tensors whose memory a scatter goes on to write."""
         self.pieces: dict[Tensor, Piece] = {}
         self.reads: dict[Tensor, dict[object, _Read]] = defaultdict(dict)
 
@@ -84,45 +91,50 @@ class _Planner:
         visited: list[Tensor] = []
         for tensor in reversed(self.tensors):
             visited.append(tensor)
-            if not is_in_memory_already(tensor):
+            if not is_in_memory_already(tensor) and not (0 in tensor.shape and tensor in self.stored):
                 visited.extend(self._place(tensor))
         tensors = visited[::-1]
-        return Fusion(tensors, self._launch_order(tensors), self.stored, self.pieces)
+        writers = {result: group for group in self.homes.values() for result in group.results}
+        wholes = {tensor: piece.whole for tensor, piece in self.pieces.items()}
+        return Fusion(tensors, launch_order(tensors, writers, wholes, self.tallies), self.stored, self.pieces)
 
     def _place(self, tensor: Tensor) -> list[Tensor]:
         """Stores or inlines `tensor`, and passes its reads on. Returns any copies made for it."""
-        host, reads = self.hosts.get(tensor), list(self.reads.pop(tensor, {}).values())
+        home, reads = self.homes.get(tensor), list(self.reads.pop(tensor, {}).values())
         if tensor not in self.stored and (reason := self._reason_to_store(tensor, reads)):
             self.stored[tensor] = reason
+        copies = []
         if tensor in self.stored:
             if isinstance(tensor.op, p.Concat) and self._is_better_assembled(tensor):
-                return self._assemble(tensor)
-            host = host or self.hosts.setdefault(tensor, Group.pointwise(tensor))
-            host.results.append(tensor)
-            reads = [_Read(host, self._count(tensor))]
+                return self._assemble(tensor, tensor.inputs, tensor.op.axis)
+            if isinstance(tensor.op, p.Scatter):
+                copies = self._assemble(tensor, tensor.inputs[:1], None)
+            home = home or self.homes.setdefault(tensor, Group.pointwise(tensor))
+            home.results.append(tensor)
+            reads = [_Read(home, self._count(tensor))]
         for read in reads:
             read.group.members.add(tensor)
             for source, onward in self._reads_of_inputs(tensor, read):
                 key = (onward.group, onward.through, onward.from_memory)
                 earlier = self.reads[source].setdefault(key, onward)
                 self.reads[source][key] = replace(onward, depth=max(earlier.depth, onward.depth))
-        return []
+        return copies
 
     def _reason_to_store(self, tensor: Tensor, reads: list[_Read]) -> str | None:
-        host = self.hosts.get(tensor)
-        outside = [read for read in reads if read.group is not host]
+        home = self.homes.get(tensor)
+        outside = [read for read in reads if read.group is not home]
         if tensor.op == p.Map("store"):
             return "its lowering asked for a copy"
-        if not outside or not tensor.inputs or tensor.op == p.Map("tf32"):
+        if not outside or not tensor.inputs or tensor.op == p.Map("tf32") or tensor in self.scores:
             return None
         if any(read.depth > _DEEPEST for read in outside):
             return "its kernel would be too long"
         if isinstance(tensor.op, p.View):
             return None
         if any(read.from_memory for read in outside):
-            return "a matrix product reads it"
-        if host is not None:
-            return None if self._is_better_redone_outside(tensor, host) else "another kernel reads it"
+            return "a template loads it"
+        if home is not None:
+            return None if self._is_better_redone_outside(tensor, home) else "another kernel reads it"
         if tensor in self.cheap:
             return None
         if len({read.group for read in reads}) > 1:
@@ -133,14 +145,14 @@ class _Planner:
             return "its kernel would be too long"
         return None
 
-    def _is_better_redone_outside(self, tensor: Tensor, host: Group) -> bool:
+    def _is_better_redone_outside(self, tensor: Tensor, home: Group) -> bool:
         """Whether a resident is a trivial function of something that leaves its kernel anyway."""
         if not isinstance(tensor.op, p.Map) or FUNCTIONS[tensor.op.function].cost > _CHEAP:
             return False
         source, *others = {s for s in tensor.inputs if s.known is Known.FROM_DATA} or {tensor}
         if others or source.dtype.itemsize > tensor.dtype.itemsize:
             return False
-        leaves = source in self.stored or any(self.hosts.get(r) is not host for r in self.readers[source])
+        leaves = source in self.stored or any(self.homes.get(r) is not home for r in self.readers[source])
         return leaves or tensor.op.function == "cast"
 
     def _reads_of_inputs(self, tensor: Tensor, read: _Read) -> Iterator[tuple[Tensor, _Read]]:
@@ -149,7 +161,8 @@ class _Planner:
         resident = tensor in read.group.residents and read.group.kind != "pointwise"
         for number, source in enumerate(tensor.inputs):
             if isinstance(op, p.Anchor):
-                yield source, replace(moved, from_memory=True)
+                computed = number in range(len(tensor.inputs))[op.computed_inputs]
+                yield source, _Read(read.group, self._count(source), (tensor,), from_memory=not computed)
             elif resident:
                 yield source, _Read(read.group, self._count(source), self._way_to(source, tensor, read.group))
             elif isinstance(op, p.Reduce):
@@ -170,30 +183,38 @@ class _Planner:
         """Inside a group the coordinates themselves tell whether two reads are the same."""
         if source in group.residents:
             return ()
-        return (p.axes(group.space) if reader in group.anchors else group.residents[reader],)
+        return (p.axes(group.space) if reader in group.anchors else group.residents[reader].at,)
 
     def _is_better_assembled(self, concat: Tensor) -> bool:
         """Whether its pieces should be written in place, rather than chosen among by one kernel."""
-        floating = [piece for piece in concat.inputs if piece not in self.hosts]
-        if concat.known is not Known.FROM_DATA:
+        floating = [piece for piece in concat.inputs if piece not in self.homes]
+        if concat.known is not Known.FROM_DATA or concat.counts:
             return False
         if len(floating) <= 1 or len(concat.inputs) > _MOST_SELECTED_PIECES:
             return True
-        inlined = in_dependency_order(floating, stop_at=lambda tensor: tensor in self.hosts)
-        return any(isinstance(t.op, p.Reduce) and t not in self.hosts for t in inlined)
+        inlined = in_dependency_order(floating, stop_at=lambda tensor: tensor in self.homes)
+        return any(isinstance(t.op, p.Reduce) and t not in self.homes for t in inlined)
 
-    def _assemble(self, concat: Tensor) -> list[Tensor]:
-        assert isinstance(concat.op, p.Concat)
-        copies = []
-        for number, source in enumerate(concat.inputs):
-            piece = source
-            if source in self.stored or is_in_memory_already(source):  # It has a place of its own.
-                piece = Tensor(p.Map("copy"), (source,), source.shape, source.dtype, concat.origin)
-                copies.append(piece)
-                if (host := self.hosts.get(source)) is not None:
-                    self.hosts[piece], host.residents[piece] = host, host.residents[source]
-            start = total(earlier.shape[concat.op.axis] for earlier in concat.inputs[:number])
-            self.stored[piece], self.pieces[piece] = "it is part of a concatenation", Piece(concat, start)
+    def _assemble(self, whole: Tensor, sources: Sequence[Tensor], axis: int | None) -> list[Tensor]:
+        """Has `sources` written into the buffer of `whole`, side by side along `axis`."""
+        if isinstance(whole.op, p.Scatter):
+            self.overwritten.add(whole)
+        pieces: list[Tensor] = []
+        for source in sources:
+            piece, has_own_place = source, source in self.stored or is_in_memory_already(source)
+            read_elsewhere = whole in self.overwritten and len(self.readers[source]) > 1
+            if has_own_place or read_elsewhere or isinstance(source.op, p.HostResult):
+                piece = Tensor(p.Map("copy"), (source,), source.shape, source.dtype, whole.origin)
+                home = self.homes.get(source)
+                if home is not None and home.takes_epilogue and source in home.residents:
+                    self.homes[piece], home.residents[piece] = home, home.residents[source]
+            start = [0] * whole.rank if axis is None else _offset(whole, axis, pieces)
+            self.stored[piece] = "it is written in place"
+            self.pieces[piece] = Piece(whole, tuple(start))
+            self.overwritten |= {piece} if whole in self.overwritten else set()
+            pieces.append(piece)
+        copies = [piece for piece, source in zip(pieces, sources, strict=True) if piece is not source]
+        whole.inputs = (*pieces, *whole.inputs[len(pieces) :])
         for copy in copies:
             self._place(copy)
         return copies
@@ -202,7 +223,7 @@ class _Planner:
         costs: dict[Tensor, float] = {}
         loads: dict[Tensor, frozenset[Tensor]] = {}
         for tensor in self.tensors:
-            if tensor in self.hosts or isinstance(tensor.op, p.Input):
+            if tensor in self.homes or isinstance(tensor.op, p.Input):
                 costs[tensor], loads[tensor] = 0, frozenset([tensor])
                 continue
             costs[tensor] = _own_cost(tensor) + sum(costs[source] for source in tensor.inputs)
@@ -215,32 +236,6 @@ class _Planner:
             else:
                 costs[tensor], loads[tensor] = math.inf, frozenset()
 
-    def _launch_order(self, tensors: list[Tensor]) -> list[Group]:
-        """As near to the graph's own order as dependencies allow, which keeps lifetimes short."""
-        positions = {tensor: position for position, tensor in enumerate(tensors)}
-        writers: dict[Tensor, list[Group]] = defaultdict(list)
-        for tensor in tensors:
-            if tensor in self.stored and tensor in self.hosts:
-                writers[tensor].append(self.hosts[tensor])
-            if tensor in self.pieces:
-                writers[self.pieces[tensor].whole] += writers[tensor]
-        groups = {
-            group: min(positions[t] for t in group.residents) for ws in writers.values() for group in ws
-        }
-        sorter = graphlib.TopologicalSorter[Group]()
-        for group in groups:
-            loaded = (s for member in group.members for s in member.inputs if s not in group.members)
-            sorter.add(group, *(writer for source in loaded for writer in writers.get(source, ())))
-        sorter.prepare()
-        ready: list[tuple[int, Group]] = []
-        order = []
-        while sorter.is_active():
-            for group in sorter.get_ready():
-                heapq.heappush(ready, (groups[group], group))
-            order.append(heapq.heappop(ready)[1])
-            sorter.done(order[-1])
-        return order
-
     def _count(self, tensor: Tensor) -> int:
         return int(evaluate(volume(tensor.shape), self.sizes))
 
@@ -251,6 +246,10 @@ class _Planner:
         return int(evaluate(volume(tensor.inputs[0].shape[axis] for axis in tensor.op.axes), self.sizes))
 
 
+def _offset(whole: Tensor, axis: int, earlier: Sequence[Tensor]) -> list[Dim]:
+    return [total(t.shape[axis] for t in earlier) if other == axis else 0 for other in range(whole.rank)]
+
+
 def _own_cost(tensor: Tensor) -> float:
     match tensor.op:
         case p.Map(function):
@@ -259,6 +258,6 @@ def _own_cost(tensor: Tensor) -> float:
             return len(tensor.inputs) - 1
         case p.Gather():
             return _CHEAP_POSITIONS + 1
-        case p.Reduce():
+        case p.Reduce() | p.MatMul():
             return math.inf
     return 0

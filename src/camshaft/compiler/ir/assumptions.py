@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from camshaft.core.index import Dim, evaluate, never_negative
+from camshaft.compiler.ir.tensor import Tensor
+from camshaft.core.dtypes import DType
+from camshaft.core.index import Count, Dim, at_capacity, counts_in, evaluate, never_negative
 from camshaft.core.shapes import Sizes
 from camshaft.engine.plan import Condition
 
@@ -27,6 +29,7 @@ class Assumptions:
     points: Sequence[Sizes]
     node: str = ""
     conditions: dict[Dim, Condition] = field(default_factory=dict)
+    tallies: dict[Count, Tensor] = field(default_factory=dict)
 
 
 _current: ContextVar[Assumptions] = ContextVar("assumptions")
@@ -48,7 +51,7 @@ def require(must_not_be_negative: Dim, need: str) -> None:
     if isinstance(must_not_be_negative, int):
         raise ShapeMismatch(need)
     assumptions = _current.get()
-    for sizes in assumptions.points:
+    for sizes in () if counts_in(must_not_be_negative) else assumptions.points:
         if evaluate(must_not_be_negative, sizes) < 0:
             raise ShapeMismatch(need, sizes)
     condition = Condition(must_not_be_negative, f"node {assumptions.node!r} needs {need}")
@@ -69,6 +72,15 @@ def require_equal(left: Dim, right: Dim, need: str) -> Dim:
 def seems_equal(left: Dim, right: Dim) -> bool:
     """Whether two sizes agree at the profile's points. It guides a choice that is then required."""
     difference = left - right
-    if isinstance(difference, int):
+    if isinstance(difference, int) or counts_in(difference):
         return difference == 0
     return all(evaluate(difference, sizes) == 0 for sizes in _current.get().points)
+
+
+def count_of(tally: Tensor, capacity: Dim) -> Count:
+    """A size whose value is the scalar `tally`, which the caller knows to lie in `0..capacity`."""
+    assert (tally.shape, tally.dtype) == ((), DType.INT32)
+    tallies = _current.get().tallies
+    count = Count(f"n{len(tallies)}", 0, at_capacity(capacity))
+    tallies[count] = tally
+    return count

@@ -108,7 +108,7 @@ def matmul(left: Tensor, right: Tensor, batch_axes: int, depth_axes: int, tf32: 
     batch = broadcast_shape(left.shape[:batch_axes], right.shape[:batch_axes])
     rows, columns = (t.shape[batch_axes : t.rank - depth_axes] for t in (left, right))
     depths = zip(*(t.shape[t.rank - depth_axes :] for t in (left, right)), strict=True)
-    depth = tuple(require_equal(*pair, "operands of the same depth") for pair in depths)
+    depth = tuple(require_equal(a, b, "operands of the same depth") for a, b in depths)
     shape = batch + rows + columns
     if 0 in shape + depth:
         return full(shape, 0, left.dtype)

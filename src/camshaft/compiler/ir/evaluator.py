@@ -10,26 +10,29 @@ import numpy as np
 
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.scalar import FUNCTIONS, identity_of
-from camshaft.compiler.ir.tensor import Tensor, in_dependency_order
+from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order
 from camshaft.core import index
 from camshaft.core.dtypes import Array
 from camshaft.core.index import Dim, Var
-from camshaft.core.shapes import Sizes, concrete, flatten
+from camshaft.core.shapes import Shape, Sizes, concrete, flatten
 
 
-def evaluate(results: Iterable[Tensor], inputs: Mapping[str, Array], sizes: Sizes) -> list[Array]:
+def evaluate(
+    results: Iterable[Tensor], inputs: Mapping[str, Array], sizes: Sizes, tallies: Tallies | None = None
+) -> list[Array]:
     """The value of each result. As in a kernel, half types are rounded only by casts and at the end."""
-    results = list(results)
-    ordered = in_dependency_order(results)
+    results, sizes = list(results), dict(sizes)
+    ordered = in_dependency_order(results, tallies=tallies)
     uses_left = Counter([*results, *(source for tensor in ordered for source in tensor.inputs)])
     values: dict[Tensor, Array] = {}
     with np.errstate(all="ignore"):
         for tensor in ordered:
             if isinstance(tensor.op, p.Input):
-                values[tensor] = inputs[tensor.op.name]
-                continue
-            value = _compute(tensor.op, tensor, [values[source] for source in tensor.inputs], sizes)
+                value = inputs[tensor.op.name]
+            else:
+                value = _compute(tensor.op, tensor, [values[source] for source in tensor.inputs], sizes)
             values[tensor] = np.broadcast_to(value, concrete(tensor.shape, sizes))
+            sizes |= {count: int(value) for count, tally in (tallies or {}).items() if tally is tensor}
             for source in tensor.inputs:
                 uses_left[source] -= 1
                 if not uses_left[source]:
@@ -43,10 +46,10 @@ def _widened(tensor: Tensor, values: list[Array]) -> list[Array]:
     ]
 
 
-def _grid(tensor: Tensor, sizes: Sizes) -> dict[Var, Any]:
+def _grid(shape: Shape, sizes: Sizes) -> dict[Var, Any]:
     """The symbols' values, and each axis variable as a range that broadcasts against the others."""
-    ranges = np.indices(concrete(tensor.shape, sizes), sparse=True)
-    pairs = zip(p.axes(tensor.shape), ranges, strict=True)
+    ranges = np.indices(concrete(shape, sizes), sparse=True)
+    pairs = zip(p.axes(shape), ranges, strict=True)
     return {**sizes, **{axis: values for axis, values in pairs if isinstance(axis, Var)}}
 
 
@@ -67,7 +70,7 @@ def _literal(op: p.Literal, tensor: Tensor, values: list[Array], sizes: Sizes) -
 
 @_compute.register
 def _iota(op: p.Iota, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
-    return np.asarray(index.evaluate(op.value, _grid(tensor, sizes))).astype(tensor.dtype.numpy)
+    return np.asarray(index.evaluate(op.value, _grid(tensor.shape, sizes))).astype(tensor.dtype.numpy)
 
 
 @_compute.register
@@ -84,7 +87,7 @@ def _map(op: p.Map, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
 
 @_compute.register
 def _view(op: p.View, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
-    (source,), grid = values, _grid(tensor, sizes)
+    (source,), grid = values, _grid(tensor.shape, sizes)
     place = flatten(op.index, tensor.inputs[0].shape)
     if not op.guards and (strided := _as_strided(source, place, tensor, sizes)) is not None:
         return strided
@@ -99,7 +102,7 @@ def _as_strided(source: Array, place: Dim, tensor: Tensor, sizes: Sizes) -> Arra
     steps = dict(index.terms(index.substitute(place, sizes)))
     start = steps.pop((), 0)
     strides = [steps.pop((axis,), 0) if isinstance(axis, Var) else 0 for axis in p.axes(tensor.shape)]
-    if steps or not source.size:
+    if steps or not source.size or 0 in concrete(tensor.shape, sizes):
         return None
     flat = np.ascontiguousarray(source).reshape(-1)[start:]
     byte_strides = [stride * flat.itemsize for stride in strides]
@@ -115,7 +118,7 @@ def _take(source: Array, places: Any) -> Any:
 
 @_compute.register
 def _gather(op: p.Gather, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
-    grid = _grid(tensor, sizes)
+    grid = _grid(tensor.shape, sizes)
     for name, extent, positions in zip(p.lookups(op.extents), op.extents, values[1:], strict=True):
         if isinstance(name, Var):
             grid[name] = np.clip(positions.astype(np.int64), 0, index.evaluate(extent, sizes) - 1)
@@ -151,3 +154,60 @@ def _matmul(op: p.MatMul, tensor: Tensor, values: list[Array], sizes: Sizes) -> 
 
     left, right = map(as_matrices, _widened(tensor, values))
     return (left @ right.swapaxes(1, 2)).reshape(concrete(tensor.shape, sizes))
+
+
+@_compute.register
+def _attention(op: p.Attention, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    scores, columns = _widened(tensor, values)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    weights /= weights.sum(-1, keepdims=True)
+    return (np.nan_to_num(weights) if op.empty_rows_are_zero else weights) @ columns.swapaxes(-1, -2)
+
+
+@_compute.register
+def _scan(op: p.Scan, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    (source,) = _widened(tensor, values)
+    combine: Any = FUNCTIONS[op.combine].numpy
+    return combine.accumulate(source, op.axis, dtype=source.dtype)
+
+
+@_compute.register
+def _scatter(op: p.Scatter, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    result, updates, *found = _widened(tensor, values)
+    grid, kept = _grid(tensor.inputs[1].shape, sizes), np.ones(updates.shape, bool)
+    for name, extent, positions in zip(p.lookups(op.extents), op.extents, found, strict=True):
+        kept &= (positions >= 0) & (positions < index.evaluate(extent, sizes))
+        grid |= {name: positions.astype(np.int64)} if isinstance(name, Var) else {}
+    places = np.broadcast_to(index.evaluate(flatten(op.index, tensor.shape), grid), kept.shape)[kept]
+    flat = result.flatten()
+    if op.combine is None:
+        flat[places] = updates[kept]
+    else:
+        combine: Any = FUNCTIONS[op.combine].numpy
+        combine.at(flat, places, updates[kept])
+    return flat.reshape(result.shape)
+
+
+@_compute.register
+def _sort(op: p.Sort, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    (source,) = _widened(tensor, values)
+    # NumPy sorts upward, so equals keep their order when both ends are flipped.
+    order = source.shape[-1] - 1 - np.argsort(source[..., ::-1], kind="stable")[..., ::-1]
+    return order[..., : index.evaluate(tensor.shape[-1], sizes)].astype(tensor.dtype.numpy)
+
+
+@_compute.register
+def _suppress(op: p.Suppress, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    all_scores, all_corners, limit = _widened(tensor, values)
+    result = np.full(concrete(tensor.shape, sizes), -1, tensor.dtype.numpy)
+    for kept, scores, corners in zip(result, all_scores, all_corners, strict=True):
+        lows, highs = corners[:, :2], corners[:, 2:]
+        areas, left = (highs - lows).prod(-1), scores > -np.inf
+        for place in range(len(kept)):
+            if not left.any():
+                break
+            best = kept[place] = np.where(left, scores, -np.inf).argmax()
+            shared = np.maximum(np.minimum(highs, highs[best]) - np.maximum(lows, lows[best]), 0).prod(-1)
+            left &= ~(shared / (areas + areas[best] - shared) > limit)
+            left[best] = False
+    return result

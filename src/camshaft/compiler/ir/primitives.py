@@ -7,6 +7,9 @@ it holds index expressions over `axes(shape)`, one variable for each axis of its
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
+
+import onnx
 
 from camshaft.core.dtypes import Array
 from camshaft.core.index import Dim, Var, coordinate, substitute
@@ -76,7 +79,9 @@ class View:
     guards: tuple[Dim, ...] = ()
     fill: Number = 0
     inverse: Coordinates | None = None
-    """Where each of the input's elements lands, if the view only rearranges them."""
+    """Where each of the input's elements lands, if the view repeats none and adds none."""
+    partial: bool = False
+    """Whether it leaves some out, for which `inverse` lies outside its shape."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,11 @@ class Reduce:
 class Anchor:
     """A primitive that always has a kernel built around it, by the template of its name."""
 
+    has_epilogue: ClassVar[bool] = False
+    """Whether its template has each element of the result in a register, for fusion to go on from."""
+    computed_inputs: ClassVar[slice] = slice(0)
+    """The inputs that its template reads once each, and so may compute. It loads the others."""
+
 
 @dataclass(frozen=True)
 class MatMul(Anchor):
@@ -118,6 +128,87 @@ class MatMul(Anchor):
     row_axes: int
     depth_axes: int
     tf32: bool = False
+    feeds_attention: bool = False
+    """Whether its tile goes straight into an Attention, in whose kernel it then runs."""
+
+    has_epilogue = True
+
+
+@dataclass(frozen=True)
+class Attention(Anchor):
+    """The softmax of `[batch, queries, keys]` times `[batch, width, keys]`: `[batch, queries, width]`.
+
+    The scores are any views and maps of one MatMul that `feeds_attention`, such as a scale and a mask.
+    """
+
+    product_batch: Coordinates
+    """The batch coordinates of that MatMul."""
+    empty_rows_are_zero: bool
+    """Whether a row whose keys are all masked gives zero rather than NaN."""
+    tf32: bool
+
+    has_epilogue = True
+    computed_inputs = slice(1)
+
+
+@dataclass(frozen=True)
+class Scan(Anchor):
+    """The running fold along `axis`, each element included in its own result."""
+
+    combine: str
+    axis: int
+
+    has_epilogue = True
+    computed_inputs = slice(None)
+
+
+@dataclass(frozen=True)
+class Scatter(Anchor):
+    """The first input, with each element of the second written at `index`.
+
+    The index is over `axes` of the second input and `lookups(extents)`, whose values the other inputs
+    give. An element with a position outside `extents` is dropped. With `combine`, elements are folded
+    into what is there; without it, one of those that share a place wins.
+    """
+
+    index: Coordinates
+    extents: Shape
+    combine: str | None
+
+    computed_inputs = slice(1, None)
+
+
+@dataclass(frozen=True)
+class Sort(Anchor):
+    """The positions of the largest elements along the last axis, as many as the result has room for.
+
+    The largest comes first, equals keep their order, and NaN counts as larger than any number.
+    """
+
+
+@dataclass(frozen=True)
+class Suppress(Anchor):
+    """Greedy non-maximum suppression of `[rows, boxes]` scores and `[rows, boxes, 4]` corners.
+
+    Corners are two lows and then two highs. Each row of the result lists the boxes kept, best first
+    and equals in order, and then -1. A box is passed over if its score is minus infinity or NaN, or
+    if its intersection over union with one already kept exceeds the third input, a scalar.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall(Anchor):
+    """An ONNX node that runs on the CPU. It has no elements; `HostResult` reads its outputs."""
+
+    model: onnx.ModelProto
+    """The node alone, with its constants."""
+    downloads: tuple[str, ...]
+    """The names of its first inputs. The rest are earlier calls, whose outputs it reads on the host."""
+
+
+@dataclass(frozen=True, eq=False)
+class HostResult:
+    name: str
 
 
 @dataclass(frozen=True)
@@ -130,5 +221,8 @@ class Load:
 
 
 Primitive = (
-    Input | Constant | Literal | Iota | Extents | Map | View | Gather | Concat | Reduce | MatMul | Load
+    (Input | Constant | Literal | Iota | Extents | Load)
+    | (Map | View | Gather | Concat | Reduce)
+    | (MatMul | Attention | Scan | Scatter | Sort | Suppress)
+    | (HostCall | HostResult)
 )

@@ -108,8 +108,8 @@ def _element(
             spans = (
                 range(n) if axis in axes else [at[axis]] for axis, n in enumerate(concrete(source.shape, {}))
             )
-            values = (element(source, place) for place in itertools.product(*spans))
-            return functools.reduce(lambda left, right: _apply(combine, tensor, left, right), values)
+            terms = (element(source, place) for place in itertools.product(*spans))
+            return functools.reduce(lambda left, right: _apply(combine, tensor, left, right), terms)
         case p.Map("where"):
             condition, chosen, otherwise = tensor.inputs
             return element(chosen if element(condition, at).top else otherwise, at)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from camshaft.compiler.ir.primitives import Input, Load, Number, Primitive
+from camshaft.compiler.ir.primitives import Constant, HostCall, HostResult, Input, Load, Number, Primitive
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Expr, symbols_in
+from camshaft.core.index import Count, Expr, counts_in, symbols_in
 from camshaft.core.shapes import Shape
 
 
@@ -38,11 +39,16 @@ class Tensor:
     origin: str = ""
     """The ONNX node that it was lowered from."""
     known: Known = field(init=False)
+    counts: tuple[Count, ...] = field(init=False)
+    """Those that its primitive or its shape uses."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.op, Input | Load):
+        on_host = isinstance(self.op, HostCall | HostResult)
+        uses = self.shape if on_host or isinstance(self.op, Constant) else (self.op, self.shape)
+        self.counts = tuple(counts_in(uses))
+        if on_host or isinstance(self.op, Input | Load):
             own = Known.FROM_DATA
-        elif symbols_in((self.op, self.shape)):
+        elif symbols_in(uses):
             own = Known.FROM_SIZES
         else:
             own = Known.AT_BUILD
@@ -51,6 +57,15 @@ class Tensor:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    def needs(self, tallies: Tallies) -> tuple[Tensor, ...]:
+        """What must be computed before it."""
+        return (*self.inputs, *(tallies[count] for count in self.counts))
+
+    def become(self, other: Tensor) -> None:
+        """Turns into an equal tensor, for every reader at once."""
+        assert (other.shape, other.dtype) == (self.shape, self.dtype)
+        self.op, self.inputs, self.counts = other.op, other.inputs, other.counts
 
     def __repr__(self) -> str:
         return f"{type(self.op).__name__}({self.dtype}{list(self.shape)})"
@@ -66,12 +81,16 @@ class Tensor:
 
 
 Operand = Tensor | Number | Expr
+Tallies = Mapping[Count, Tensor]
+"""The 32-bit scalar that holds each count."""
 
 
 def in_dependency_order(
-    results: Iterable[Tensor], stop_at: Callable[[Tensor], bool] = lambda tensor: False
+    results: Iterable[Tensor],
+    stop_at: Callable[[Tensor], bool] = lambda tensor: False,
+    tallies: Tallies | None = None,
 ) -> list[Tensor]:
-    """`results` and all that they are computed from, each after its inputs."""
+    """`results` and all that they are computed from, each after its inputs and its counts' tallies."""
     ordered: dict[Tensor, None] = {}
     pending = [(result, False) for result in reversed(list(results))]
     while pending:
@@ -82,5 +101,14 @@ def in_dependency_order(
             ordered[tensor] = None
         else:
             pending.append((tensor, True))
-            pending.extend((source, False) for source in reversed(tensor.inputs))
+            sources = tensor.inputs if tallies is None else tensor.needs(tallies)
+            pending.extend((source, False) for source in reversed(sources))
     return list(ordered)
+
+
+def readers_of(ordered: list[Tensor]) -> dict[Tensor, list[Tensor]]:
+    readers = defaultdict(list)
+    for tensor in ordered:
+        for source in tensor.inputs:
+            readers[source].append(tensor)
+    return readers

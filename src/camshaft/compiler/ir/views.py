@@ -23,6 +23,7 @@ def view(
     fill: p.Number | None = None,
     where: IndexMap = lambda at: (),
     inverse: IndexMap | None = None,
+    partial: bool = False,
 ) -> Tensor:
     """The tensor whose element at `at` is `source[index(at)]`.
 
@@ -46,7 +47,9 @@ def view(
     if not guards and shape == source.shape and place == at:
         return source
     undo = None if inverse is None else tuple(inverse(p.axes(source.shape)))
-    return Tensor(p.View(place, guards, (fill if guards else 0) or 0, undo), (source,), shape, source.dtype)
+    return Tensor(
+        p.View(place, guards, (fill if guards else 0) or 0, undo, partial), (source,), shape, source.dtype
+    )
 
 
 def transpose(source: Tensor, order: Iterable[int]) -> Tensor:
@@ -143,7 +146,11 @@ def narrow(source: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) ->
     """`length` elements of `axis`, from `start`."""
     axis %= source.rank
     return view(
-        source, replaced(source.shape, axis, length), lambda at: replaced(at, axis, start + at[axis] * step)
+        source,
+        replaced(source.shape, axis, length),
+        lambda at: replaced(at, axis, start + at[axis] * step),
+        inverse=(lambda at: replaced(at, axis, at[axis] - start)) if step == 1 else None,
+        partial=True,
     )
 
 
@@ -184,13 +191,19 @@ def gather(
     shape = tuple(shape)
     if 0 in shape or 0 in source.shape:
         return full(shape, 0, source.dtype)
-    entries = list(index(p.axes(shape)))
+    place, ranges, positions = with_lookups(index(p.axes(shape)), source.shape)
+    inputs = (source, *(broadcast(tensor, shape) for tensor in positions))
+    return folded(Tensor(p.Gather(place, ranges), inputs, shape, source.dtype))
+
+
+def with_lookups(index: Iterable[Dim | Tensor], shape: Shape) -> tuple[Coordinates, Shape, list[Tensor]]:
+    """An index into `shape` with a variable for each tensor in it; their extents; and the tensors."""
+    entries = list(index)
     looked_up = {axis: entry for axis, entry in enumerate(entries) if isinstance(entry, Tensor)}
-    ranges = tuple(source.shape[axis] for axis in looked_up)
+    ranges = tuple(shape[axis] for axis in looked_up)
     names = iter(p.lookups(ranges))
     place = tuple(next(names) if isinstance(entry, Tensor) else entry for entry in entries)
-    positions = (broadcast(entry, shape) for entry in looked_up.values())
-    return folded(Tensor(p.Gather(place, ranges), (source, *positions), shape, source.dtype))
+    return place, ranges, list(looked_up.values())
 
 
 def replaced(values: Sequence[T], axis: int, value: T) -> tuple[T, ...]:

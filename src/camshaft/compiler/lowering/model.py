@@ -1,21 +1,22 @@
-"""Lowers a whole model, node by node."""
+"""Lowers a whole model, node by node. What has no lowering is left to the host."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import onnx_ir as ir
 
 from camshaft.compiler.ir import assumptions
+from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.primitives import Input
-from camshaft.compiler.ir.sources import constant
-from camshaft.compiler.ir.symbolic import simplified
-from camshaft.compiler.ir.tensor import Tensor, in_dependency_order
-from camshaft.compiler.lowering.registry import LOWERINGS, Node, NoLowering
+from camshaft.compiler.ir.tensor import Tensor
+from camshaft.compiler.lowering.host import CannotRun, Host
+from camshaft.compiler.lowering.registry import LOWERINGS, NoLowering
+from camshaft.compiler.lowering.scope import Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import ModelError, UnsupportedError
+from camshaft.core.index import counts_in, evaluate
 from camshaft.core.shapes import Sizes, concrete, format_shape
-from camshaft.engine.plan import Condition
 from camshaft.engine.profile import Profile
+from camshaft.graph.editing import sources
 
 
 @dataclass(frozen=True)
@@ -25,93 +26,137 @@ class Blocker:
     node: str
     op: str
     reason: str
+    runs_on_host: bool = True
 
 
 @dataclass(frozen=True)
 class Lowered:
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    """Incomplete if there are blockers."""
-    conditions: tuple[Condition, ...]
+    graph: Graph
+    """Incomplete if a blocker does not run on the host either."""
     blockers: tuple[Blocker, ...]
 
 
 def lower_model(model: ir.Model, profile: Profile, allow_tf32: bool = False) -> Lowered:
-    graph = model.graph
-    with assumptions.recorded(profile.points) as assumed:
-        lowerer = _Lowerer(model, profile, allow_tf32, assumed)
-        inputs = {}
-        for value in graph.inputs:
-            if value.name in profile.shapes and value.dtype is not None:
-                name, dtype = value.name, DType.of(value.dtype.numpy())
-                inputs[name] = lowerer.tensors[value] = Tensor(Input(name), (), profile.shapes[name], dtype)
-        for node in graph:
-            lowerer.lower(node)
-        outputs = {str(v.name): tensor for v in graph.outputs if (tensor := lowerer.tensor_of(v)) is not None}
-    return Lowered(inputs, outputs, tuple(assumed.conditions.values()), tuple(lowerer.blockers))
+    # Sequences dissolve at build time. Where the host needs one, its makers must run there too.
+    left_to_host: set[ir.Node] = set()
+    while True:
+        with assumptions.recorded(profile.points) as assumed:
+            lowerer = _Lowerer(model, profile, allow_tf32, assumed, left_to_host)
+            try:
+                return lowerer.lower()
+            except _HostNeedsSequence as need:
+                left_to_host |= lowerer.makers_of(need.value)
+
+
+@dataclass
+class _HostNeedsSequence(Exception):
+    value: ir.Value
 
 
 class _Lowerer:
-    def __init__(self, model: ir.Model, profile: Profile, allow_tf32: bool, assumed: assumptions.Assumptions):
-        self.opsets = model.opset_imports
+    def __init__(
+        self,
+        model: ir.Model,
+        profile: Profile,
+        allow_tf32: bool,
+        assumed: assumptions.Assumptions,
+        left_to_host: set[ir.Node],
+    ) -> None:
+        self.graph = model.graph
         self.profile = profile
-        self.allow_tf32 = allow_tf32
         self.assumed = assumed
-        self.tensors: dict[ir.Value, Tensor] = {}
+        self.left_to_host = left_to_host
+        self.scope = Scope(model.opset_imports, allow_tf32)
+        self.host = Host(model, self.scope)
         self.blockers: list[Blocker] = []
 
-    def tensor_of(self, value: ir.Value) -> Tensor | None:
-        """None for what comes after a blocker."""
-        if value not in self.tensors and value.const_value is not None:
-            self.tensors[value] = constant(value.const_value.numpy())
-        return self.tensors.get(value)
+    def lower(self) -> Lowered:
+        fed = [value for value in self.graph.inputs if value.name in self.profile.shapes]
+        inputs = {str(value.name): tensor for value in fed if (tensor := self._input(value)) is not None}
+        for node in self.graph:
+            self._lower_node(node)
+        outputs = {}
+        for value in self.graph.outputs:
+            if self._exists(value) and not self.host.holds(value):
+                outputs[str(value.name)] = self._tensor(value)
+        conditions = tuple(self.assumed.conditions.values())
+        graph = Graph(inputs, outputs, tuple(self.host.calls), conditions, self.assumed.tallies)
+        return Lowered(graph, tuple(self.blockers))
 
-    def lower(self, node: ir.Node) -> None:
-        name = self.assumed.node = node.name or node.op_type
+    def makers_of(self, sequence: ir.Value) -> set[ir.Node]:
+        makers, pending = set(), [sequence]
+        while pending:
+            value = pending.pop()
+            if isinstance(self.scope.values.get(value), tuple) and (node := value.producer()) not in makers:
+                assert node is not None
+                makers.add(node)
+                pending += sources(node)
+        return makers
+
+    def _input(self, value: ir.Value) -> Tensor | None:
+        assert value.name is not None and value.dtype is not None
         try:
-            lowering = LOWERINGS.get((node.domain, node.op_type))
-            if lowering is None:
-                raise NoLowering("the operator has no lowering")
-            if any(value is not None and self.tensor_of(value) is None for value in node.inputs):
-                return
-            results = lowering(self._describe(node))
-        except (NoLowering, UnsupportedError) as refusal:
-            reason = refusal.cause if isinstance(refusal, UnsupportedError) else str(refusal)
-            self.blockers.append(Blocker(name, node.op_type, reason))
+            dtype = DType.of(value.dtype.numpy())
+        except UnsupportedError:
+            self.host.take_input(value)
+            return None
+        tensor = self.scope.values[value] = Tensor(
+            Input(value.name), (), self.profile.shapes[value.name], dtype
+        )
+        return tensor
+
+    def _exists(self, value: ir.Value) -> bool:
+        """False for what comes after a node that nothing can run."""
+        return value in self.scope.values or self.host.holds(value) or value.const_value is not None
+
+    def _tensor(self, value: ir.Value) -> Tensor:
+        tensor = self.scope.value_of(value)
+        if isinstance(tensor, tuple):
+            raise _HostNeedsSequence(value)
+        return tensor
+
+    def _lower_node(self, node: ir.Node) -> None:
+        name = self.assumed.node = node.name or node.op_type
+        if not all(map(self._exists, sources(node))):
+            if (node.domain, node.op_type) not in LOWERINGS:
+                self.blockers.append(Blocker(name, node.op_type, "the operator has no lowering"))
             return
+        assumed_before = len(self.assumed.conditions)
+        try:
+            if node in self.left_to_host:
+                raise NoLowering("it makes a sequence that is needed on the host")
+            self.scope.lower(node)
+        except NoLowering as refusal:
+            while len(self.assumed.conditions) > assumed_before:
+                self.assumed.conditions.popitem()
+            self._leave_to_host(node, name, str(refusal))
         except assumptions.ShapeMismatch as mismatch:
             raise self._shape_error(node, str(mismatch), mismatch.sizes or self.profile.optimal) from None
-        for value, result in zip(
-            node.outputs, [results] if isinstance(results, Tensor) else results, strict=False
-        ):
-            if result is not None:
-                self.tensors[value] = simplified(result)
-                for tensor in in_dependency_order([self.tensors[value]], stop_at=lambda t: bool(t.origin)):
-                    tensor.origin = tensor.origin or name
 
-    def _describe(self, node: ir.Node) -> Node:
-        return Node(
-            op=node.op_type,
-            opset=self.opsets.get(node.domain, 1),
-            inputs=tuple(None if value is None else self.tensors[value] for value in node.inputs),
-            attributes={name: _plain(attribute) for name, attribute in node.attributes.items()},
-            wanted=tuple(bool(value.uses()) or value.is_graph_output() for value in node.outputs),
-            allow_tf32=self.allow_tf32,
-        )
+    def _leave_to_host(self, node: ir.Node, name: str, reason: str) -> None:
+        for value in sources(node):
+            if isinstance(self.scope.values.get(value), tuple):
+                raise _HostNeedsSequence(value)
+        try:
+            self.host.run(node)
+        except CannotRun:
+            reason = f"{reason}, and ONNX Runtime cannot run it either"
+            self.blockers.append(Blocker(name, node.op_type, reason, runs_on_host=False))
+        else:
+            self.blockers.append(Blocker(name, node.op_type, reason))
 
     def _shape_error(self, node: ir.Node, need: str, sizes: Sizes) -> ModelError:
-        shapes = (concrete(self.tensors[value].shape, sizes) for value in node.inputs if value is not None)
         given = (
             f"{name}:{format_shape(concrete(shape, sizes))}" for name, shape in self.profile.shapes.items()
         )
+        tensors = (self.scope.values.get(value) for value in node.inputs if value is not None)
+        shapes = (
+            format_shape("?" if counts_in(extent) else evaluate(extent, sizes) for extent in tensor.shape)
+            for tensor in tensors
+            if isinstance(tensor, Tensor)
+        )
         return ModelError(
             f"Node {node.name!r} ({node.op_type}) needs {need}. "
-            f"With {', '.join(given)} its inputs are {', '.join(map(format_shape, shapes))}.",
+            f"With {', '.join(given)} its inputs are {', '.join(shapes)}.",
             "If the export baked in a size, export again with that axis dynamic, or build for that size alone.",
         )
-
-
-def _plain(attribute: ir.Attr) -> Any:
-    if attribute.type is ir.AttributeType.TENSOR:
-        return attribute.as_tensor().numpy()
-    return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value

@@ -16,13 +16,19 @@ class NoLowering(Exception):
     """This use of an operator cannot run as kernels. The message says why, as a phrase."""
 
 
+Value = Tensor | tuple[Tensor, ...]
+"""What an ONNX value becomes. A sequence is a tuple, so its length is fixed at build time."""
+Body = Callable[[Sequence[Value]], list[Value]]
+"""Lowers a subgraph for the given inputs, and returns its outputs."""
+
+
 @dataclass(frozen=True)
 class Node:
     op: str
     opset: int
-    inputs: tuple[Tensor | None, ...]
+    inputs: tuple[Value | None, ...]
     attributes: dict[str, Any]
-    """Python numbers, strings and tuples of them; arrays for tensors."""
+    """Python numbers, strings and tuples of them; arrays for tensors; a `Body` for a graph."""
     wanted: tuple[bool, ...]
     """For each output, whether anything reads it."""
     allow_tf32: bool
@@ -35,7 +41,15 @@ class Node:
         return tensor
 
     def optional(self, position: int) -> Tensor | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(value, tuple):
+            raise NoLowering(f"input {position} is a sequence")
+        return value
+
+    def sequence(self, position: int) -> tuple[Tensor, ...]:
+        value = self.inputs[position]
+        assert isinstance(value, tuple)
+        return value
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -83,7 +97,8 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
-Lowering = Callable[[Node], Tensor | Sequence[Tensor | None]]
+Lowering = Callable[[Node], Tensor | Sequence[Value | None]]
+"""Gives the only output, or a list with an entry for each."""
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 LOWERINGS: dict[tuple[str, str], Lowering] = {}
 """By domain and operator."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camshaft.compiler.arena import aligned
 from camshaft.compiler.codegen.templates.base import Scratch
 from camshaft.compiler.kernel import Access, Kernel, Slot
+from camshaft.compiler.memory import aligned
 from camshaft.core.dtypes import Array, DType
 from camshaft.core.index import evaluate
 from camshaft.core.shapes import Sizes
@@ -62,6 +62,10 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         """Times a kernel much as an engine meets it: activations in the cache, weights not."""
         stream, symbols = self._stream, [sizes[symbol] for symbol in program.symbols]
         arguments = self._arguments(kernel.slots, sizes, scratch)
+        for address, count in zip(
+            arguments[0][len(kernel.slots) - len(kernel.counts) :], kernel.counts, strict=False
+        ):
+            stream.upload(address, np.array([sizes[count]], np.int32))
         with self._gpu.load(program) as function:
 
             def launch(repeats: int) -> None:
@@ -92,9 +96,9 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             _MOST_REPEATS if s.access is Access.WEIGHT and n < _CACHE_FLUSH_BYTES else 1
             for s, n in zip(slots, lengths, strict=True)
         ]
-        pools = [None if slot.access is Access.WRITE else slot.dtype for slot in slots] + [None] * len(
-            scratch
-        )
+        pools = [None if slot.access in (Access.WRITE, Access.COUNT) else slot.dtype for slot in slots] + [
+            None
+        ] * len(scratch)
         lengths += [aligned(part.nbytes) for part in scratch]
         copies += [1] * len(scratch)
 

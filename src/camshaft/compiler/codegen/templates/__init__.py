@@ -1,5 +1,6 @@
 """The skeletons of kernels. Each lays blocks over a kernel's space and leaves the rest to the emitter."""
 
+from camshaft.compiler.codegen.templates.attention import AttentionTemplate
 from camshaft.compiler.codegen.templates.base import Template
 from camshaft.compiler.codegen.templates.matmul import MatMulTemplate
 from camshaft.compiler.codegen.templates.pointwise import PointwiseTemplate
@@ -7,6 +8,7 @@ from camshaft.compiler.codegen.templates.reduction import ReductionTemplate
 from camshaft.compiler.kernel import Kernel
 
 _TEMPLATES: dict[str, type[Template]] = {
+    "attention": AttentionTemplate,
     "matmul": MatMulTemplate,
     "pointwise": PointwiseTemplate,
     "reduction": ReductionTemplate,

@@ -9,7 +9,7 @@ from camshaft.compiler.codegen.emitter import Emitter, Guards
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, ceil_div
+from camshaft.core.index import Dim, at_capacity, ceil_div
 from camshaft.core.shapes import Coordinates, Sizes, unflatten, volume
 
 
@@ -35,7 +35,7 @@ class Template(abc.ABC):
     @property
     def work(self) -> Dim:
         """The measure of size by which a launch picks among its tactics."""
-        return volume(self.kernel.space)
+        return at_capacity(volume(self.kernel.space))
 
     @abc.abstractmethod
     def tactics(self, sizes: Sizes, target: Target) -> list[Tactic]:

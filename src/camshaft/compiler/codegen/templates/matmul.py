@@ -13,13 +13,17 @@ from camshaft.compiler.codegen.templates.base import (
     tiles_over,
 )
 from camshaft.compiler.codegen.templates.matmul_tactics import Problem, rank_tactics
-from camshaft.compiler.ir.primitives import MatMul
+from camshaft.compiler.ir.primitives import MatMul, apply, axes
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, ceil_div
+from camshaft.core.index import Dim, Var, ceil_div, never_negative, substitute
 from camshaft.core.shapes import Coordinates, Sizes, concrete, is_static, unflatten, volume
+
+
+def dot_text(left: Value, right: Value, plus: Value | None, tf32: bool) -> str:
+    return f'tl.dot({left}, {right}, {plus}, input_precision="{"tf32" if tf32 else "ieee"}")'
 
 
 class MatMulTemplate(Template):
@@ -89,20 +93,35 @@ class MatMulTemplate(Template):
             def operand(tensor: Tensor, at: Coordinates, live: Guards, side: int) -> Value:
                 depth = start + depth_lanes[side]
                 inside = (self.depth - 1 - depth,) if has_tail else ()
-                value = emit.value_or(
-                    0, inside, tensor, batch_at + at + unflatten(depth, self.depth_shape), live
-                )
-                tile = (step, width) if side else (height, step)
-                return emit.code.spread(emit.code.convert(value, tensor.dtype), tile)
+                at = batch_at + at + unflatten(depth, self.depth_shape)
+                return emit.factor(tensor, at, live, inside, (step, width) if side else (height, step))
 
             left = operand(self.product.inputs[0], row_at, live_rows, 0)
             right = operand(self.product.inputs[1], column_at, live_columns, 1)
-            precision = "tf32" if self.op.tf32 else "ieee"
-            emit.code.line(f'{sums} = tl.dot({left}, {right}, {sums}, input_precision="{precision}")')
+            emit.code.line(f"{sums} = {dot_text(left, right, sums, self.op.tf32)}")
 
         with self._whole_sums(emit, tactic, sums) as emit.anchors[self.product]:
+            point, first = batch_at + row_at + column_at, column_tile * width
             for store in self.kernel.stores:
-                emit.store(store, batch_at + row_at + column_at, live_rows + live_columns)
+                with self._where_wanted(
+                    emit, apply(store.guards, axes(self.kernel.space), point), columns, first, width
+                ):
+                    emit.store(store, point, live_rows + live_columns)
+
+    @staticmethod
+    def _where_wanted(
+        emit: Emitter, guards: Guards, columns: Dim, first: Dim, width: int
+    ) -> contextlib.AbstractContextManager[None]:
+        """Skips the epilogue of one part of a split in tiles that hold none of its columns."""
+        assert isinstance(columns, Var)
+        reaches = [
+            substitute(guard, {columns: end})
+            for guard in guards
+            for sign, end in ((1, first + width - 1), (-1, first))
+            if isinstance(guard - sign * columns, int)
+        ]
+        tests = [reach for reach in reaches if not never_negative(reach)]
+        return emit.code.block(f"if {emit.index.mask(tests)}") if tests else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _whole_sums(self, emit: Emitter, tactic: Tactic, sums: Value) -> Iterator[Value]:

@@ -54,7 +54,7 @@ class ReductionTemplate(Template):
             ]
         tiles = [(min(count, power_of_two_above(rows)), run) for count, run in tiles]
         tactics = dict.fromkeys(Tactic(tile, warps_for(tile[0] * tile[1], per_thread=16)) for tile in tiles)
-        return sorted(tactics, key=lambda t: -min(ceil_div(rows, t.tile[0]), target.multiprocessors))  # type: ignore[operator]
+        return sorted(tactics, key=lambda tactic: -min(rows // tactic.tile[0], target.multiprocessors))
 
     def blocks(self, tactic: Tactic) -> Dim:
         return ceil_div(self.extent(self.across), tactic.tile[0])

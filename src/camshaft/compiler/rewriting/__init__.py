@@ -1,0 +1,14 @@
+"""Rewrites of the primitive graph. Working on primitives, they do not care how an exporter spelt things."""
+
+from camshaft.compiler.ir.graph import Graph
+from camshaft.compiler.rewriting.attention import fuse_attention
+from camshaft.compiler.rewriting.lookups import inline_weighted_lookups
+from camshaft.compiler.rewriting.sharing import share_equal_tensors
+from camshaft.compiler.rewriting.siblings import merge_sibling_products
+
+
+def rewrite(graph: Graph) -> None:
+    share_equal_tensors(graph)
+    fuse_attention(graph)
+    merge_sibling_products(graph)
+    inline_weighted_lookups(graph)

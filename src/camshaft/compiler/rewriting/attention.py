@@ -1,0 +1,165 @@
+"""Finds a product, a softmax and a second product, and makes them one Attention.
+
+Anything elementwise may stand between the first product and the softmax, such as a scale, a bias
+or a mask, and so may views that regroup the batch axes, as windowed attention needs.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+from camshaft.compiler.ir import primitives as p
+from camshaft.compiler.ir.graph import Graph
+from camshaft.compiler.ir.tensor import Tensor, readers_of
+from camshaft.core.index import variables
+from camshaft.core.shapes import Coordinates
+
+_WIDEST_HEAD = 256
+_MOST_STEPS = 128
+"""How many views and maps around the softmax are searched."""
+
+
+@dataclass(frozen=True)
+class _Softmax:
+    scores: Tensor
+    views: list[Tensor]
+    """Those applied to its result, first to last. They leave its axis alone, so they may go first."""
+    empty_rows_are_zero: bool
+
+
+def fuse_attention(graph: Graph) -> None:
+    ordered = graph.ordered()
+    readers, results = readers_of(ordered), {*graph.results, *graph.tallies.values()}
+    for second in filter(_is_plain_product, ordered):
+        softmax = _softmax_behind(second.inputs[0])
+        if softmax is None or not _is_narrow(second.shape[-1]):
+            continue
+        scores = softmax.scores
+        for view in softmax.views:
+            scores = Tensor(view.op, (scores,), view.shape, scores.dtype, view.origin)
+        reads = _reads_behind(scores)
+        found = next((read for read in reads if _gives_tiles_of(scores, *read)), None)
+        if found is None:
+            continue
+        first, at = found
+        between = _between(first, second, readers)
+        if between is None or between & results or [read for read in reads if read[0] in between] != [found]:
+            continue
+        assert isinstance(first.op, p.MatMul) and isinstance(second.op, p.MatMul)
+        first.op = dataclasses.replace(first.op, feeds_attention=True)
+        attention = p.Attention(at[:-2], softmax.empty_rows_are_zero, second.op.tf32)
+        second.become(Tensor(attention, (scores, second.inputs[1]), second.shape, second.dtype))
+
+
+def _is_plain_product(tensor: Tensor) -> bool:
+    op = tensor.op
+    return isinstance(op, p.MatMul) and op.row_axes == op.depth_axes == 1 and tensor.rank == op.batch_axes + 2
+
+
+def _is_narrow(extent: object) -> bool:
+    return isinstance(extent, int) and extent <= _WIDEST_HEAD
+
+
+def _is(tensor: Tensor, *functions: str) -> bool:
+    return isinstance(tensor.op, p.Map) and tensor.op.function in functions
+
+
+def _is_literal(tensor: Tensor, value: float) -> bool:
+    return isinstance(tensor.op, p.Literal) and tensor.op.value == value
+
+
+def _softmax_behind(weights: Tensor) -> _Softmax | None:
+    views: list[Tensor] = []
+    empty_rows_are_zero = False
+    while True:
+        if isinstance(weights.op, p.View) and _keeps_rows(weights, weights.op):
+            views.insert(0, weights)
+            weights = weights.inputs[0]
+        elif _is(weights, "cast", "copy", "tf32") and weights.dtype.is_float:
+            weights = weights.inputs[0]
+        elif _is(weights, "where") and _replaces_nan_by_zero(*weights.inputs):
+            empty_rows_are_zero, weights = True, weights.inputs[2]
+        else:
+            break
+    if not _is(weights, "mul", "div") or not _is(powers := weights.inputs[0], "exp"):
+        return None
+    total = _spread_from(weights.inputs[1])
+    if _is(weights, "mul"):
+        if not _is(total, "div") or not _is_literal(total.inputs[0], 1):
+            return None
+        total = total.inputs[1]
+    if not _folds_rows_of(total, "add", powers) or not _is(shifted := powers.inputs[0], "sub"):
+        return None
+    scores, top = shifted.inputs
+    return (
+        _Softmax(scores, views, empty_rows_are_zero)
+        if _folds_rows_of(_spread_from(top), "max", scores)
+        else None
+    )
+
+
+def _keeps_rows(view: Tensor, op: p.View) -> bool:
+    if op.guards or not op.index or view.shape[-1:] != view.inputs[0].shape[-1:]:
+        return False
+    last = p.axes(view.shape)[-1]
+    return op.index[-1] == last and not any(last in variables(value) for value in op.index[:-1])
+
+
+def _replaces_nan_by_zero(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> bool:
+    if not _is(condition, "xor") or not _is_literal(condition.inputs[1], True) or not _is_literal(chosen, 0):
+        return False
+    return _is(condition.inputs[0], "equal") and condition.inputs[0].inputs == (otherwise, otherwise)
+
+
+def _spread_from(tensor: Tensor) -> Tensor:
+    """The statistic that `tensor` repeats along each row, if that is what it does."""
+    spreads = isinstance(tensor.op, p.View) and tensor.op == p.View((*p.axes(tensor.shape)[:-1], 0))
+    return tensor.inputs[0] if spreads else tensor
+
+
+def _folds_rows_of(tensor: Tensor, combine: str, source: Tensor) -> bool:
+    return tensor.op == p.Reduce(combine, (source.rank - 1,)) and tensor.inputs == (source,)
+
+
+def _onward(tensor: Tensor, at: Coordinates) -> Coordinates | None:
+    """Where `tensor[at]` reads its inputs, if it is a map or a view without padding."""
+    if isinstance(tensor.op, p.View) and not tensor.op.guards:
+        return p.apply(tensor.op.index, p.axes(tensor.shape), at)
+    return at if isinstance(tensor.op, p.Map) and tensor.op.function != "store" else None
+
+
+def _reads_behind(scores: Tensor) -> list[tuple[Tensor, Coordinates]]:
+    """What an element of `scores` is computed from by views and maps alone, and at which coordinates."""
+    steps = [(scores, p.axes(scores.shape))]
+    ends = []
+    for tensor, at in steps:
+        onward = _onward(tensor, at) if len(steps) < _MOST_STEPS else None
+        if onward is None:
+            ends.append((tensor, at))
+        else:
+            steps += [
+                (source, onward) for source in dict.fromkeys(tensor.inputs) if (source, onward) not in steps
+            ]
+    return ends
+
+
+def _gives_tiles_of(scores: Tensor, tensor: Tensor, at: Coordinates) -> bool:
+    """Whether `tensor` is a product whose rows and columns are the scores' queries and keys."""
+    if not _is_plain_product(tensor) or not _is_narrow(tensor.inputs[0].shape[-1]):
+        return False
+    tile = p.axes(scores.shape)[-2:]
+    if at[-2:] != tile or tensor.shape[-2:] != scores.shape[-2:]:
+        return False
+    return not any(axis in variables(value) for value in at[:-2] for axis in tile)
+
+
+def _between(first: Tensor, second: Tensor, readers: dict[Tensor, list[Tensor]]) -> set[Tensor] | None:
+    """The tensors from `first` up to `second`, unless something else depends on any of them."""
+    between, pending = {first}, [first]
+    while pending:
+        for reader in readers[pending.pop()]:
+            if reader is not second and reader not in between:
+                if not isinstance(reader.op, p.Map | p.View | p.Reduce) or len(between) > _MOST_STEPS:
+                    return None
+                between.add(reader)
+                pending.append(reader)
+    return None if second.inputs[1] in between else between
