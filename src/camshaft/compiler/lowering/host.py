@@ -10,11 +10,10 @@ import onnx_ir as ir
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.sources import value_of
 from camshaft.compiler.ir.tensor import Known, Tensor
-from camshaft.compiler.lowering.scope import Scope
+from camshaft.compiler.lowering.scope import Scope, needs_of
 from camshaft.core.dtypes import DType
-from camshaft.core.errors import Error, UnsupportedError
+from camshaft.core.errors import UnsupportedError
 from camshaft.core.index import Dim
-from camshaft.graph.editing import sources
 from camshaft.runtime.cpu import open_session
 
 
@@ -44,7 +43,7 @@ class Host:
         graph = onnx.helper.make_graph([ir.serde.serialize_node(node)], "host", [], [])
         downloads: dict[str, Tensor] = {}
         earlier = []
-        for value in dict.fromkeys(sources(node)):
+        for value in dict.fromkeys(needs_of(node)):
             name, tensor = str(value.name), self._scope.values.get(value)
             if value in self._types:
                 graph.input.append(onnx.helper.make_value_info(name, self._types[value]))
@@ -64,7 +63,7 @@ class Host:
         model = onnx.helper.make_model(graph, ir_version=max(self._model.ir_version, 4), opset_imports=opsets)
         try:
             described = open_session(model.SerializeToString(), optimise=False).get_outputs()
-        except Error as error:
+        except Exception as error:  # ONNX Runtime's errors have no common base.
             raise CannotRun from error
 
         name = node.name or node.op_type
