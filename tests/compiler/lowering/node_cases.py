@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
 from camshaft.compiler.codegen.cubins import Compiler
 from camshaft.compiler.codegen.programs import definition_of
@@ -62,14 +63,37 @@ SHAPE_LIKE_INPUTS = {
 }
 """The only inputs that become constants. All the others reach the compiler without their values."""
 
+
+def _onnx_runtime(case):
+    return list(named(_unexpanded(case.name)).case.reference(case.inputs).values())
+
+
+def _in_doubles(case):
+    inputs = {name: array.astype(np.float64) for name, array in case.inputs.items()}
+    outputs = ReferenceEvaluator(case.proto).run(None, inputs)
+    return [output.astype(like.dtype) for output, like in zip(outputs, case.expected, strict=True)]
+
+
 DISPUTED = {
-    "test_attention_4d_causal_fp16(_expanded)?": "FP16 softmax weights leave an element two last places out",
-    "test_logsoftmax_small_log_probability_.*_expanded.*": "the graph as written rounds its answer to 0",
+    "test_attention_4d_causal_fp16(_expanded)?": (
+        _onnx_runtime,
+        "FP16 softmax weights leave an element two last places out, as in ONNX Runtime's Attention",
+    ),
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "onnx 1.24 counts taps beyond the padding, and onnx 1.23 does not"
+        _onnx_runtime,
+        "onnx 1.24 counts taps beyond the padding, and onnx 1.23 does not",
+    ),
+    "test_dft_inverse(_opset19)?": (_in_doubles, "it expects its own rounding noise where the answer is 0"),
+    "test_logsoftmax_small_log_probability_.*_expanded.*": (
+        _onnx_runtime,
+        "the graph as written rounds its answer to 0",
+    ),
+    "test_resize_downsample_scales_(linear|cubic)_align_corners": (
+        _onnx_runtime,
+        "it aligns the corners of a fractional output length",
     ),
 }
-"""Cases whose operator ONNX Runtime fails too. They never count as passing, and are held to its answer."""
+"""Cases that a second oracle fails too. They never count as passing, and are held to that oracle."""
 
 PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 
@@ -110,29 +134,29 @@ class NodeCase:
             if blockers := find_blockers(self.case.model, self.case.profile):
                 reasons = dict.fromkeys(f"{blocker.op}: {blocker.reason}" for blocker in blockers)
                 return Outcome(self.name, Verdict.REFUSED, "; ".join(reasons))
-            outputs = self._on_gpu() if depth == "gpu" else self.case.runner(depth)(self.inputs)
+            run = self._on_gpu if depth == "gpu" else self.case.runner(depth)
+            outputs = list(run(self.inputs).values())
         except Exception as error:
             return Outcome(self.name, Verdict.CRASHED, _one_line(f"{type(error).__name__}: {error}"))
         difference = self._difference(self.expected, outputs)
         if difference is None:
             return Outcome(self.name, Verdict.PASSED)
-        for pattern, reason in DISPUTED.items():
-            if re.fullmatch(pattern, self.name) and self._sides_with_onnx_runtime(outputs):
+        for pattern, (oracle, reason) in DISPUTED.items():
+            if re.fullmatch(pattern, self.name) and self._sides_with(oracle(self), outputs):
                 return Outcome(self.name, Verdict.DISPUTED, reason)
         return Outcome(self.name, Verdict.WRONG, difference)
 
     def _difference(self, expected, outputs):
         try:
-            Runner.assert_similar_outputs(expected, list(outputs.values()), self.rtol, self.atol)
+            Runner.assert_similar_outputs(expected, outputs, self.rtol, self.atol)
         except AssertionError as error:
             return _one_line(str(error))
         return None
 
-    def _sides_with_onnx_runtime(self, outputs):
-        peer = named(_unexpanded(self.name)).case.reference(self.inputs)
-        return self._difference(self.expected, peer) and not self._difference(list(peer.values()), outputs)
+    def _sides_with(self, peer, outputs):
+        return self._difference(self.expected, peer) and not self._difference(peer, outputs)
 
-    def _on_gpu(self):
+    def _on_gpu(self, inputs):
         """With the heuristics' tactics, since timing them would take far longer than the cases."""
         case, gpu = self.case, gpus()[0]
         plans, provenance = (case.compile(gpu.target),), Provenance({}, "", (), {})
@@ -141,7 +165,7 @@ class NodeCase:
         )
         runner = CudaRunner.for_engine(contents, gpu)
         try:
-            return runner.run(self.inputs, 0, {})
+            return runner.run(inputs, 0, {})
         finally:
             runner.close()
 

@@ -52,16 +52,16 @@ python -m tests.compiler.lowering.node_cases --depth evaluator|emulator|gpu [--m
 
 Shape-like inputs are frozen to constants, and data inputs are not. A case passes if it matches its own
 expected outputs at its own tolerance with no host node. The tests require that of 95% of the cases, and
-that no case is wrong. A few named cases, which ONNX Runtime fails too, are reported as disputed: they do
-not count as passing, and must match ONNX Runtime's answer.
+that no case is wrong. A few named cases, which ONNX Runtime or a double-precision reference fails too, are
+reported as disputed: they do not count as passing, and must match that second answer.
 """
 
 
 def page():
     families = defaultdict(list)
-    for (domain, op), lowering in LOWERINGS.items():
+    for (domain, op), lowering in sorted(LOWERINGS.items()):
         families[lowering.__module__].append(f"`{domain}.{op}`" if domain else f"`{op}`")
-    rows = sorted(f"| {_title(module)} | {', '.join(sorted(ops))} |" for module, ops in families.items())
+    rows = sorted(f"| {_title(module)} | {', '.join(ops)} |" for module, ops in families.items())
     return _TEXT.format(count=len(LOWERINGS), rows="\n".join(rows))
 
 

@@ -83,7 +83,7 @@ def _bias(node: Node, shape: Shape, dtype: DType) -> Tensor | None:
     mask, allowed, bias = node.optional(3), _allowed_by_position(node, *shape[2:]), full((), 0, dtype)
     if mask is not None:
         mask = views.reshape(mask, (1,) * (4 - mask.rank) + mask.shape)
-        missing = shape[3] - mask.shape[3]
+        missing = shape[3] - mask.shape[3] if node.opset >= 24 else 0  # Before that it broadcasts.
         require(missing, "a mask no longer than its keys")
         if mask.dtype is DType.BOOL:
             allowed.append(views.pad(mask, (0, 0, 0, 0), (0, 0, 0, missing), False))

@@ -22,8 +22,8 @@ from camshaft.compiler.ir.tensor import Known, Tensor
 from camshaft.compiler.ir.views import broadcast, broadcast_shape
 from camshaft.compiler.lowering.registry import Node, lowers
 from camshaft.core.dtypes import DType
-from camshaft.core.index import never_negative
-from camshaft.core.shapes import concrete
+from camshaft.core.index import bounds, never_negative
+from camshaft.core.shapes import concrete, volume
 
 _FUNCTIONS = {
     **{op: op.lower() for op in ("Abs", "Ceil", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt")},
@@ -33,6 +33,8 @@ _FUNCTIONS = {
     **{f"Bitwise{op}": op.lower() for op in ("And", "Or", "Xor")},
     "LessOrEqual": "less_equal",
 }
+_MOST_SIZES = 16
+"""The longest tensor that may be a shape or its pads."""
 _EXPONENT_BITS = 6
 """A longer exponent overflows every integer but -1, 0 and 1, for which only its parity matters."""
 
@@ -135,7 +137,9 @@ def mod(node: Node) -> Tensor:
     rest = elementwise("fmod", dividend, divisor)
     if node.get("fmod") or rest.dtype.is_unsigned:
         return rest
-    if rest.known is Known.FROM_SIZES and rest.dtype.is_integer and rest.rank <= 1:
+    is_short = bounds(volume(rest.shape))[1] <= _MOST_SIZES
+    if rest.known is Known.FROM_SIZES and rest.dtype.is_integer and is_short:
+        # The sign of a remainder of sizes is seldom provable, but the index algebra rounds down itself.
         with contextlib.suppress(NotSymbolic):
             tops, bottoms = (sizes_in(broadcast(tensor, rest.shape)) for tensor in (dividend, divisor))
             if all(never_negative(bottom - 1) for bottom in bottoms):

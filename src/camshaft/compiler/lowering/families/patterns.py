@@ -3,7 +3,7 @@
 import math
 
 from camshaft.compiler.ir import views
-from camshaft.compiler.ir.assumptions import require
+from camshaft.compiler.ir.assumptions import require, require_equal
 from camshaft.compiler.ir.compute import cast, equal, where, widen
 from camshaft.compiler.ir.sources import iota, value_of
 from camshaft.compiler.ir.symbolic import NotSymbolic, ratios_in, sizes_in
@@ -63,7 +63,9 @@ def trilu(node: Node) -> Tensor:
 
 @lowers("OneHot")
 def one_hot(node: Node) -> Tensor:
-    classes, (depth,), values = node[0], node.sizes(1) or [], views.reshape(node[2], (2,))
+    classes, depths, values = node[0], node.sizes(1) or [], views.reshape(node[2], (2,))
+    require_equal(len(depths), 1, "a single depth")
+    (depth,) = depths
     require(depth, "a depth that is not negative")
     axis = node.axis(-1, classes.rank + 1)
     candidates = views.along(iota((depth,), lambda at: at[0]), axis, classes.rank + 1)
