@@ -84,9 +84,12 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
 
 
 def sources(node: ir.Node) -> list[ir.Value]:
-    """The node's operands, and all that the nodes of its bodies read."""
-    inner = (inner for body in bodies(node) for inner in body.all_nodes())
-    return [value for reader in (node, *inner) for value in operands(reader)]
+    """The node's operands, and all that its bodies read from outside themselves."""
+    found = operands(node)
+    for body in bodies(node):
+        read = (*(value for inner in body for value in sources(inner)), *body.outputs)
+        found += [value for value in read if value.graph is not body]
+    return found
 
 
 def constant(value: ir.Value | None) -> Array | None:
