@@ -105,6 +105,18 @@ def test_samples_far_outside_are_zero_whatever_the_image_holds(depth):
     np.testing.assert_array_equal(grid_sample("linear", "zeros").runner(depth)(inputs)["y"], 0)
 
 
+def test_two_images_on_one_grid_store_no_coordinates():
+    text = """g (float[1,3,5,5] a, float[1,3,5,5] b, float[1,4,4,2] grid)
+        => (float[1,3,4,4] y, float[1,3,4,4] z) {
+        y = GridSample(a, grid)  z = GridSample(b, grid) }"""
+    assert len(Case(parse(text)).plan().launches) == 2
+
+
+def test_a_pointwise_convolution_of_few_channels_is_not_padded():
+    text = "g (float[1,3,5,5] x) => (float[1,8,5,5] y) { y = Conv(x, w) }"
+    assert len(Case(parse(text, w=(8, 3, 1, 1))).plan().launches) == 1
+
+
 REGIONS = np.float32(
     [[1, 2, 11, 9], [0, 0, 18, 14], [-9, -30, 70, 41], [4.5, 3.2, 5.1, 3.9], [3, 3, 3, 3], [30, 2, 40, 9]]
 )
