@@ -33,6 +33,16 @@ def old(op, opset, mode, scales):
     return Case(parse(text, opset, s=np.array(scales, np.float32)), SIZES)
 
 
+def scaled_by_sizes():
+    """As exporters spelt a target size before Resize took one."""
+    text = """g (float[N,3,H,W] x, float[P,Q] like) => (float[?,?,?,?] y) {
+        wanted = Shape(like)  top = Cast<to=1>(wanted)
+        shape = Shape(x)  size = Gather(shape, spatial)  bottom = Cast<to=1>(size)
+        ratios = Div(top, bottom)  scales = Concat<axis=0>(ones, ratios)  y = Upsample(x, scales) }"""
+    model = parse(text, 9, spatial=np.array([2, 3]), ones=np.ones(2, np.float32))
+    return Case(model, SIZES | {"like": [(6, 9), (11, 13), (13, 20)]})
+
+
 CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
 ONE_LAUNCH = {
     "doubled": lambda: scaled([1, 1, 2, 3], mode="nearest"),
@@ -48,6 +58,8 @@ ONE_LAUNCH = {
     "resize_10": lambda: old("Resize", 10, "nearest", [1.0, 1.0, 0.6, 1.5]),
 }
 CASES = ONE_LAUNCH | {
+    "scaled_by_sizes": scaled_by_sizes,
+    "same_size": lambda: scaled([1, 1, 1.05, 1.05], shape="2,3,5,10", shapes=None, mode="linear"),
     "antialiased": lambda: scaled([1, 1, 0.4, 0.6], mode="cubic", antialias=1),
     "antialiased_to_sizes": lambda: sized_like_another(mode="linear", antialias=1, exclude_outside=1),
     "not_larger": lambda: sized_like_another(mode="linear", keep_aspect_ratio_policy="not_larger"),

@@ -7,6 +7,7 @@ assembly, NumPy stands in for; and every load and store is held to the launch's 
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import triton.language as tl
@@ -31,7 +32,8 @@ def interpret(source: Source, blocks: int, buffers: Sequence[Array], sizes: Sequ
     namespace = {"jit": lambda function: function, "tl": language, "libdevice": _Libdevice()}
     # The interpreter finds what to patch among a function's globals.
     kernel = load_function(source.name, source.text, namespace | {"language": tl, "core": tl.core})
-    with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+    splat = mock.patch.object(interpreter.interpreter_builder, "create_splat", _splat)
+    with _ONE_AT_A_TIME, splat, np.errstate(all="ignore"):
         pointers = [
             _tensor(np.array([buffer.ctypes.data], np.uint64), tl.pointer_type(_triton_type(dtype)))
             for buffer, dtype in zip(buffers, source.pointers.values(), strict=True)
@@ -40,6 +42,12 @@ def interpret(source: Source, blocks: int, buffers: Sequence[Array], sizes: Sequ
             interpreter.InterpretedFunction(kernel)[(blocks,)](*pointers, *sizes)
         except interpreter.InterpreterError as error:
             raise error.__cause__ or error from None
+
+
+def _splat(block: Any, scalar: Any) -> Any:
+    """The interpreter would spread a comparison's result as the type of what was compared."""
+    scalar = interpreter.TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar
+    return interpreter.InterpreterBuilder.create_splat(interpreter.interpreter_builder, block, scalar)
 
 
 def _triton_type(dtype: DType) -> Any:

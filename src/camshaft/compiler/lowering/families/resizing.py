@@ -68,7 +68,7 @@ def resize(node: Node) -> Tensor:
     crops = _transform(node) == "tf_crop_and_resize"
     stretches = [s for s in _stretches(node) if s.ratio.top != s.ratio.bottom or _is_cropped(node, s.axis)]
     shape = _stretched(image.shape, stretches)
-    if not stretches:
+    if not stretches or (shape == image.shape and not crops):  # Runtimes copy, whatever the scales.
         return image
     if mode == "nearest":
         result = _nearest(node, stretches, shape)
