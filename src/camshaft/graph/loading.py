@@ -1,4 +1,4 @@
-"""Loads a model: validated, sorted, named and typed, and otherwise as its exporter wrote it."""
+"""Loads a model: validated, sorted, named and typed, its plugins expanded, and otherwise as exported."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ from camshaft.core.errors import OptionError, UnsupportedError
 from camshaft.core.files import PathLike
 from camshaft.graph.editing import all_values, name_nodes
 from camshaft.graph.opsets import settle_versions, upgrade_old_opset
+from camshaft.graph.plugins.expansion import expand_plugins
 from camshaft.graph.reading import parse_model, read_model_file
 from camshaft.graph.validation import invalid, validate
 from camshaft.graph.weights import load_weights
@@ -74,6 +75,8 @@ def _load(content: bytes, path: Path | None) -> ir.Model:
     _forget_stale_shapes(model)
     name_nodes(model)
     validate(model, name)
+    if expand_plugins(model):
+        validate(model, name)
     model.meta[_DIGEST] = hashlib.sha256(content).hexdigest()
     return model
 

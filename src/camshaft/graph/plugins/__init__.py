@@ -1,0 +1,1 @@
+"""TensorRT's plugin nodes, rewritten as standard ONNX so that every back end runs them."""
