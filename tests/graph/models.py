@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 
 from camshaft.graph.loading import serialise
-from camshaft.runtime.cpu import open_session
+from camshaft.runtime.sessions import open_session
 
 
 def parse(text, opset=18, **constants):

@@ -3,7 +3,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from camshaft.runtime.cpu import open_session
+from camshaft.runtime.sessions import open_session
 from zoo.catalogue import NAMES, find
 from zoo.cli import app
 

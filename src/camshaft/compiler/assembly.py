@@ -1,7 +1,7 @@
 """Puts kernels, their tactics and their buffers together as a plan."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from camshaft.compiler.codegen.cubins import Binary
 from camshaft.compiler.codegen.programs import make_program
@@ -31,7 +31,8 @@ def assemble(
     assembler = _Assembler(Memory(graph.inputs.values(), graph.outputs.values()), contests, binary_of)
     for on_host, steps in itertools.groupby(partition.steps, lambda step: isinstance(step, BoundCall)):
         if on_host:
-            assembler.add_host_step([step for step in steps if isinstance(step, BoundCall)])
+            for calls in _sessions(step for step in steps if isinstance(step, BoundCall)):
+                assembler.add_host_step(calls)
         else:
             for step in steps:
                 assert isinstance(step, BoundKernel)
@@ -60,6 +61,16 @@ def assemble(
     )
 
 
+def _sessions(calls: Iterable[BoundCall]) -> list[list[BoundCall]]:
+    """Neighbouring calls share an ONNX Runtime session, unless one downloads what another uploads."""
+    sessions: list[list[BoundCall]] = [[]]
+    for bound in calls:
+        if any(tensor in bound.call.inputs for earlier in sessions[-1] for tensor in earlier.uploads):
+            sessions.append([])
+        sessions[-1].append(bound)
+    return sessions
+
+
 class _Assembler:
     def __init__(
         self, memory: Memory, contests: Mapping[str, Sequence[Contest]], binary_of: Callable[[Source], Binary]
@@ -85,12 +96,15 @@ class _Assembler:
         self.memory.next_step()
 
     def add_host_step(self, calls: Sequence[BoundCall]) -> None:
-        """Neighbouring calls share one ONNX Runtime session."""
-        models, downloads, uploads = [], {}, {}
+        models = []
+        downloads: dict[str, Tensor] = {}
+        uploads: dict[str, Tensor] = {}
+        results: tuple[Port, ...] = ()
         for bound in calls:
             op = bound.call.op
             assert isinstance(op, HostCall)
             models.append(op.model)
+            results += op.results
             downloads |= dict(zip(op.downloads, bound.call.inputs, strict=False))
             uploads |= {t.op.name: t for t in bound.uploads if isinstance(t.op, HostResult)}
         self.host_steps.append(
@@ -100,6 +114,7 @@ class _Assembler:
                 model=Blob(joined(models).SerializeToString()),
                 downloads=self._transfers(downloads),
                 uploads=self._transfers(uploads),
+                results=results,
             )
         )
         self.memory.next_step()

@@ -28,15 +28,18 @@ class DType(enum.StrEnum):
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    STRING = "string"
+    """For an engine's inputs and outputs alone, as arrays of `str` objects. No kernel reads it."""
 
     @classmethod
     def of(cls, dtype: npt.DTypeLike) -> DType:
+        """The type under which kernels know `dtype`, so never `STRING`."""
         name = np.dtype(dtype).name
         try:
             return cls(name)
         except ValueError:
             raise UnsupportedError(
-                f"Tensors of type {name} are not supported.", f"Use one of: {', '.join(cls)}."
+                f"Tensors of type {name} are not supported.", f"Use one of: {', '.join(NUMERIC)}."
             ) from None
 
     @functools.cached_property
@@ -45,7 +48,7 @@ class DType(enum.StrEnum):
             import ml_dtypes  # The lean runtime has none, and needs it for this type alone.
 
             return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
-        return np.dtype(self.value)
+        return np.dtype(object if self is DType.STRING else self.value)
 
     @property
     def itemsize(self) -> int:
@@ -67,3 +70,7 @@ class DType(enum.StrEnum):
     def arithmetic(self) -> DType:
         """The type that values are computed in. Half types are only a way to store FP32."""
         return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
+
+
+NUMERIC: tuple[DType, ...] = tuple(dtype for dtype in DType if dtype is not DType.STRING)
+"""The types that kernels read and write."""

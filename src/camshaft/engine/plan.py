@@ -112,6 +112,8 @@ class HostStep:
     model: Blob
     downloads: tuple[Transfer, ...]
     uploads: tuple[Transfer, ...]
+    results: tuple[Port, ...]
+    """The outputs of `model` whose shapes the plan relies on, uploaded or not."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """Checks that the parts of an engine refer only to each other, before a kernel relies on it."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sized
 
-from camshaft.core.index import Dim, variables
+from camshaft.core.dtypes import NUMERIC, DType
+from camshaft.core.index import bounds, symbols_in
 from camshaft.engine.contents import Contents
-from camshaft.engine.plan import POINTER_ALIGNMENT, Buffer, Launch, Plan, Space
+from camshaft.engine.plan import POINTER_ALIGNMENT, Buffer, HostStep, Launch, Plan, Port, Space
 from camshaft.engine.profile import Profile
 
 
@@ -27,13 +30,23 @@ def _plan_faults(plan: Plan, contents: Contents) -> Iterator[str]:
         yield f"there is no profile {plan.profile}"
         return
     for ports, declared in ((plan.inputs, contents.inputs), (plan.outputs, contents.outputs)):
-        if {port.name: port.dtype for port in ports} != {info.name: info.dtype for info in declared}:
+        listed = {(port.name, port.dtype) for port in ports}
+        numeric = {(info.name, info.dtype) for info in declared if info.dtype in NUMERIC}
+        host_may_write = ports is plan.outputs and plan.host_steps
+        if not (listed <= numeric if host_may_write else listed == numeric):
             yield "the inputs or outputs differ from the engine's"
     for number, buffer in enumerate(plan.buffers):
         if not _lies_within_its_space(buffer, plan):
             yield f"buffer {number} lies outside the {buffer.space} space"
     for number, launch in enumerate(plan.launches):
         yield from (f"launch {number} {fault}" for fault in _launch_faults(launch, plan))
+    for number, step in enumerate(plan.host_steps):
+        yield from (f"host step {number} {fault}" for fault in _host_faults(step, plan))
+    if not all(earlier.before <= later.before for earlier, later in itertools.pairwise(plan.host_steps)):
+        yield "the host steps are out of order"
+    for tally in plan.tallies:
+        if not _holds(tally.buffer, Port(tally.count.name, DType.INT32, ()), plan):
+            yield f"the count {tally.count.name!r} has no buffer"
     yield from _unknown_sizes(plan, contents.profiles[plan.profile])
 
 
@@ -59,16 +72,29 @@ def _launch_faults(launch: Launch, plan: Plan) -> Iterator[str]:
             yield "names a buffer that is not there"
 
 
+def _host_faults(step: HostStep, plan: Plan) -> Iterator[str]:
+    if not step.nodes or not 0 <= step.before <= len(plan.launches):
+        yield "has no nodes, or no place among the launches"
+    for transfer in step.downloads + step.uploads:
+        if not _holds(transfer.buffer, transfer.port, plan):
+            yield f"has no buffer that holds {transfer.port.name!r}"
+    if not {transfer.port for transfer in step.uploads} <= set(step.results):
+        yield "uploads a tensor that is not among its results"
+
+
+def _holds(buffer: int, port: Port, plan: Plan) -> bool:
+    nbytes = math.prod(max(bounds(extent)[1], 0) for extent in port.shape) * port.dtype.itemsize
+    return port.dtype in NUMERIC and _indexes(buffer, plan.buffers) and nbytes <= plan.buffers[buffer].nbytes
+
+
 def _unknown_sizes(plan: Plan, profile: Profile) -> Iterator[str]:
-    expressions: list[Dim] = [
-        *(extent for port in plan.inputs + plan.outputs for extent in port.shape),
-        *(condition.must_not_be_negative for condition in plan.conditions),
-        *(symbol for program in plan.programs for symbol in program.symbols),
-        *(launch.work for launch in plan.launches),
-        *(variant.blocks for launch in plan.launches for variant in launch.variants),
-    ]
-    for variable in frozenset().union(*map(variables, expressions)).difference(profile.symbols):
-        yield f"no input gives the size {variable.name!r}"
+    capacities = tuple(tally.count.last for tally in plan.tallies)
+    before_the_run = symbols_in((plan.inputs, plan.launches, capacities)).union(
+        *(program.symbols for program in plan.programs)
+    )
+    later = symbols_in((plan.outputs, plan.conditions, plan.host_steps)) - {t.count for t in plan.tallies}
+    for symbol in (before_the_run | later).difference(profile.symbols):
+        yield f"no input gives the size {symbol.name!r}"
 
 
 def _indexes(number: int, items: Sized) -> bool:

@@ -18,7 +18,7 @@ from camshaft.graph.editing import (
     operands,
 )
 from camshaft.graph.inference import infer, is_plain, skeleton
-from camshaft.runtime.cpu import open_session
+from camshaft.runtime.sessions import open_session
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from camshaft.core.errors import ModelError
 from camshaft.graph.editing import operands, schema_of
 from camshaft.graph.inference import infer_types, skeleton
-from camshaft.runtime.cpu import open_session
+from camshaft.runtime.sessions import open_session
 
 
 def invalid(name: str, reason: object) -> ModelError:

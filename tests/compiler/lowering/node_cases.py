@@ -25,7 +25,7 @@ from camshaft.compiler.codegen.programs import definition_of
 from camshaft.compiler.codegen.source import generate
 from camshaft.compiler.pipeline import CompileOptions, find_blockers
 from camshaft.compiler.targets import find_target
-from camshaft.core.dtypes import DType
+from camshaft.core.dtypes import NUMERIC
 from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents, Provenance
 from camshaft.graph.signature import outputs_of
@@ -65,7 +65,7 @@ SHAPE_LIKE_INPUTS = {
 
 
 def _onnx_runtime(case):
-    return list(named(_unexpanded(case.name)).case.reference(case.inputs).values())
+    return list(case.case.reference(case.inputs).values())
 
 
 def _in_doubles(case):
@@ -75,10 +75,6 @@ def _in_doubles(case):
 
 
 DISPUTED = {
-    "test_attention_4d_causal_fp16(_expanded)?": (
-        _onnx_runtime,
-        "FP16 softmax weights leave an element two last places out, as in ONNX Runtime's Attention",
-    ),
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         _onnx_runtime,
         "onnx 1.24 counts taps beyond the padding, and onnx 1.23 does not",
@@ -90,12 +86,12 @@ DISPUTED = {
     ),
     "test_resize_downsample_scales_(linear|cubic)_align_corners": (
         _onnx_runtime,
-        "it aligns the corners of a fractional output length",
+        "onnx 1.23 aligns the corners of a fractional length, and onnx 1.24 does not",
     ),
 }
 """Cases that a second oracle fails too. They never count as passing, and are held to that oracle."""
 
-PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
+PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in NUMERIC}
 
 
 class Verdict(enum.StrEnum):

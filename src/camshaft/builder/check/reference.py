@@ -11,21 +11,17 @@ from camshaft.core.dtypes import Array
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.editing import RANDOM_OPS, constant
 from camshaft.graph.loading import serialise
-from camshaft.runtime.cpu import open_session, run_session
+from camshaft.runtime.sessions import gist, open_session, run_session
 
 
 class Refusal(Exception):
     """ONNX Runtime would not load the model, or would not run it on some inputs."""
 
     def __init__(self, error: Exception) -> None:
-        message = " ".join(str(error).split())
+        message = gist(error)
         found = re.search(r"while running (\w+) node\. Name:'(.*?)' Status Message: (.*)", message)
         op, node, reason = found.groups() if found else ("", "", message)
         self.op: str = op
-        # What remains after its status code and the C++ location that raised it.
-        reason = re.sub(
-            r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*? was false\. ", "", reason
-        )
         super().__init__((f"node {node!r} ({op}) failed: {reason}" if found else reason).rstrip(". "))
 
 

@@ -1,5 +1,7 @@
-"""Walks a plan's launches as the CUDA runtime does, with host memory for the GPU's."""
+"""Walks a plan as the CUDA runtime does, with host memory for the GPU's."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,10 +13,11 @@ from camshaft.compiler.codegen.source import generate
 from camshaft.compiler.emulator.interpreter import interpret
 from camshaft.compiler.pipeline import CompileOptions, compile_for_emulator
 from camshaft.core.dtypes import Array
-from camshaft.core.shapes import Sizes, concrete
+from camshaft.core.shapes import Sizes
 from camshaft.engine.contents import Contents
 from camshaft.engine.plan import Buffer, Plan, Space
-from camshaft.runtime.schedule import schedule
+from camshaft.runtime.execution import SizedPlan
+from camshaft.runtime.host import HostSessions
 
 _POISON = 0xFF
 """NaN in every float type, so that a read of dead or unwritten memory shows in the result."""
@@ -23,50 +26,92 @@ _POISON = 0xFF
 class EmulatedRunner:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._plans = {plan.profile: plan for plan in contents.plans}
+        self._names = [info.name for info in contents.outputs]
+        self._prepared: dict[int, tuple[Plan, HostSessions]] = {}
 
     def run(self, inputs: Mapping[str, Array], profile: int, sizes: Sizes) -> dict[str, Array]:
-        if profile not in self._plans:
-            model = ir.from_proto(onnx.load_from_string(bytes(self._contents.portable.read())))
-            options = CompileOptions(allow_tf32=self._contents.precision == "tf32")
-            self._plans[profile] = compile_for_emulator(
-                model, self._contents.profiles[profile], profile, options
-            )
-        return emulate(self._plans[profile], inputs, sizes)
+        if profile not in self._prepared:
+            plan = self._plan_for(profile)
+            self._prepared[profile] = plan, HostSessions(plan, self._names)
+        plan, host = self._prepared[profile]
+        outputs = emulate(plan, inputs, sizes, host)
+        return {name: outputs[name] for name in self._names}
 
     def close(self) -> None:
-        self._plans.clear()
+        self._prepared.clear()
+
+    def _plan_for(self, profile: int) -> Plan:
+        contents = self._contents
+        if plan := next((plan for plan in contents.plans if plan.profile == profile), None):
+            return plan
+        model = ir.from_proto(onnx.load_from_string(bytes(contents.portable.read())))
+        options = CompileOptions(allow_tf32=contents.precision == "tf32")
+        return compile_for_emulator(model, contents.profiles[profile], profile, options)
 
 
-def emulate(plan: Plan, inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
-    calls = schedule(plan, sizes)
-    outputs = {port.name: np.empty(concrete(port.shape, sizes), port.dtype.numpy) for port in plan.outputs}
-    arena, counters = np.empty(plan.arena_bytes, np.uint8), np.zeros(plan.counter_bytes, np.uint8)
-    for fresh in (arena, *outputs.values()):
-        _bytes_of(fresh).fill(_POISON)
+def emulate(
+    plan: Plan, inputs: Mapping[str, Array], sizes: Sizes, host: HostSessions | None = None
+) -> dict[str, Array]:
+    """The outputs that kernels write, and those that `host` was asked for."""
+    sized = SizedPlan(plan, sizes)
+    machine = _Machine(sized, inputs)
+    shapes, from_host = sized.run(machine, host or HostSessions(plan, ()), inputs)
+    return {
+        port.name: memory[: math.prod(shape) * port.dtype.itemsize].view(port.dtype.numpy).reshape(shape)
+        for port, shape, memory in zip(plan.outputs, shapes, machine.outputs, strict=True)
+    } | from_host
 
-    def memory_of(buffer: Buffer) -> Array:
+
+class _Machine:
+    """Poisons each buffer in the arena after its last use."""
+
+    def __init__(self, sized: SizedPlan, inputs: Mapping[str, Array]) -> None:
+        plan = self._plan = sized.plan
+        self._segments = sized.segments
+        self.outputs = [np.full(nbytes, _POISON, np.uint8) for nbytes in sized.output_bytes]
+        self._arena = np.full(plan.arena_bytes, _POISON, np.uint8)
+        self._counters = np.zeros(plan.counter_bytes, np.uint8)
+        self._memory = [self._memory_of(buffer, inputs) for buffer in plan.buffers]
+        self._uses_left = Counter(
+            number for calls in sized.segments for call in calls for number in call.buffers
+        )
+        self._uses_left.update(t.buffer for step in plan.host_steps for t in step.downloads + step.uploads)
+        self._tallies = {tally.buffer for tally in plan.tallies}
+
+    def launch(self, segment: int) -> None:
+        for call in self._segments[segment]:
+            source = generate(definition_of(self._plan.programs[call.program]))
+            interpret(source, call.blocks, [self._memory[number] for number in call.buffers], call.symbols)
+            for number in call.buffers:
+                self._used(number)
+
+    def read(self, buffer: int, nbytes: int) -> Array:
+        content = self._memory[buffer][:nbytes].copy()
+        self._used(buffer)
+        return content
+
+    def write(self, buffer: int, array: Array) -> None:
+        self._memory[buffer][: array.nbytes] = _bytes_of(array)
+        self._used(buffer)
+
+    def _used(self, buffer: int) -> None:
+        self._uses_left[buffer] -= 1
+        is_dead = self._uses_left[buffer] == 0 and buffer not in self._tallies
+        if is_dead and self._plan.buffers[buffer].space is Space.ARENA:
+            self._memory[buffer].fill(_POISON)
+
+    def _memory_of(self, buffer: Buffer, inputs: Mapping[str, Array]) -> Array:
         match buffer.space:
             case Space.INPUT:
-                return _bytes_of(np.ascontiguousarray(inputs[plan.inputs[buffer.place].name]))
+                port = self._plan.inputs[buffer.place]
+                return _bytes_of(np.asarray(inputs[port.name], port.dtype.numpy))
             case Space.OUTPUT:
-                return _bytes_of(outputs[plan.outputs[buffer.place].name])
+                return self.outputs[buffer.place]
             case Space.WEIGHT:
-                return np.frombuffer(plan.weights[buffer.place].read(), np.uint8)
-        return (arena if buffer.space is Space.ARENA else counters)[
-            buffer.place : buffer.place + buffer.nbytes
-        ]
-
-    memory = [memory_of(buffer) for buffer in plan.buffers]
-    last_call = {number: call for call in calls for number in call.buffers}
-    for call in calls:
-        source = generate(definition_of(plan.programs[call.program]))
-        interpret(source, call.blocks, [memory[number] for number in call.buffers], call.symbols)
-        for number in call.buffers:
-            if last_call[number] is call and plan.buffers[number].space is Space.ARENA:
-                memory[number].fill(_POISON)
-    return outputs
+                return np.frombuffer(self._plan.weights[buffer.place].read(), np.uint8)
+        space = self._arena if buffer.space is Space.ARENA else self._counters
+        return space[buffer.place : buffer.place + buffer.nbytes]
 
 
 def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

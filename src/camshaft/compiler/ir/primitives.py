@@ -14,6 +14,7 @@ import onnx
 from camshaft.core.dtypes import Array
 from camshaft.core.index import Dim, Var, coordinate, substitute
 from camshaft.core.shapes import Coordinates, Shape
+from camshaft.engine.plan import Port
 
 Number = bool | int | float
 
@@ -204,6 +205,8 @@ class HostCall(Anchor):
     """The node alone, with its constants."""
     downloads: tuple[str, ...]
     """The names of its first inputs. The rest are earlier calls, whose outputs it reads on the host."""
+    results: tuple[Port, ...]
+    """The outputs whose types and shapes kernels may rely on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from camshaft.compiler.lowering.scope import Scope, needs_of
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import UnsupportedError
 from camshaft.core.index import Dim
-from camshaft.runtime.cpu import open_session
+from camshaft.engine.plan import Port
+from camshaft.runtime.sessions import open_session
 
 
 class CannotRun(Exception):
@@ -66,16 +67,20 @@ class Host:
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise CannotRun from error
 
-        name = node.name or node.op_type
-        call = Tensor(
-            p.HostCall(model, tuple(downloads)), (*downloads.values(), *earlier), (), DType.BOOL, name
-        )
-        self.calls.append(call)
+        ports = {}
         for value, output in zip(outputs, described, strict=True):
-            self._types[value], self._producers[value] = _parse_type(output.type), call
+            self._types[value] = _parse_type(output.type)
             # ONNX Runtime reports an unknown rank as it does a scalar's.
-            if output.shape or _is_scalar(model, str(value.name), value):
-                self._give_shape(value, output.shape, call)
+            has_rank = output.shape or _is_scalar(model, str(value.name), value)
+            if has_rank and (port := self._give_shape(value, output.shape)):
+                ports[value] = port
+        name = node.name or node.op_type
+        op = p.HostCall(model, tuple(downloads), tuple(ports.values()))
+        call = Tensor(op, (*downloads.values(), *earlier), (), DType.BOOL, name)
+        self.calls.append(call)
+        self._producers |= dict.fromkeys(outputs, call)
+        for value, port in ports.items():
+            self._scope.values[value] = Tensor(p.HostResult(port.name), (call,), port.shape, port.dtype, name)
 
     def _type_of(self, tensor: Tensor) -> onnx.TypeProto:
         self._extents |= {f"<{extent}>": extent for extent in tensor.shape if not isinstance(extent, int)}
@@ -84,20 +89,19 @@ class Host:
             onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy), shape
         )
 
-    def _give_shape(self, value: ir.Value, shape: Sequence[Any], call: Tensor) -> None:
+    def _give_shape(self, value: ir.Value, shape: Sequence[Any]) -> Port | None:
+        """The value as kernels see it, if they can."""
         element = self._types[value].tensor_type.elem_type
         if not element:
-            return
+            return None
         self._types[value] = onnx.helper.make_tensor_type_proto(element, shape)
-        if all(isinstance(extent, int) or extent in self._extents for extent in shape) and 0 not in shape:
-            try:
-                dtype = DType.of(onnx.helper.tensor_dtype_to_np_dtype(element))
-            except UnsupportedError:
-                return
-            extents = tuple(self._extents.get(extent, extent) for extent in shape)
-            self._scope.values[value] = Tensor(
-                p.HostResult(str(value.name)), (call,), extents, dtype, call.origin
-            )
+        if not all(isinstance(extent, int) or extent in self._extents for extent in shape) or 0 in shape:
+            return None
+        try:
+            dtype = DType.of(onnx.helper.tensor_dtype_to_np_dtype(element))
+        except UnsupportedError:
+            return None
+        return Port(str(value.name), dtype, tuple(self._extents.get(extent, extent) for extent in shape))
 
 
 def joined(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.core.dtypes import DType
+from camshaft.core.dtypes import NUMERIC, DType
 from camshaft.core.errors import InputError
 from camshaft.core.shapes import format_shape
 from camshaft.runtime.cuda.driver import LEGACY_STREAM, Stream
@@ -19,7 +19,7 @@ from camshaft.runtime.cuda.pool import Lease
 _CUDA = 2
 _CUDA_MANAGED = 13
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
-_TYPE_OF = {dtype: (_CODES[dtype.rstrip("0123456789")], 8 * dtype.itemsize) for dtype in DType}
+_TYPE_OF = {dtype: (_CODES[dtype.rstrip("0123456789")], 8 * dtype.itemsize) for dtype in NUMERIC}
 _DTYPE_OF = {code_and_bits: dtype for dtype, code_and_bits in _TYPE_OF.items()}
 
 

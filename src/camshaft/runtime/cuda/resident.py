@@ -1,4 +1,4 @@
-"""An engine's weights and kernels on one GPU, which all its contexts there share."""
+"""An engine's weights, kernels and host steps for one GPU, which all its contexts there share."""
 
 import itertools
 
@@ -7,6 +7,7 @@ from camshaft.engine.contents import Contents
 from camshaft.engine.file import aligned
 from camshaft.engine.plan import Plan
 from camshaft.runtime.cuda.driver import Gpu
+from camshaft.runtime.host import HostSessions
 
 
 def plans_for(contents: Contents, gpu: Gpu) -> dict[int, Plan]:
@@ -29,6 +30,8 @@ class Resident:
         self.plans = plans_for(contents, gpu)
         if not self.plans:
             raise no_plan_for(contents, gpu)
+        self.outputs = [info.name for info in contents.outputs]
+        self.hosts = {profile: HostSessions(plan, self.outputs) for profile, plan in self.plans.items()}
         self.functions = {
             profile: [gpu.load(program) for program in plan.programs] for profile, plan in self.plans.items()
         }

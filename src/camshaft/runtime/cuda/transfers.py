@@ -15,10 +15,14 @@ def nbytes_of(port: Port, shape: tuple[int, ...]) -> int:
     return math.prod(shape) * port.dtype.itemsize
 
 
+def rounded_up(nbytes: int) -> int:
+    """One of a few sizes, so that changing shapes seldom allocate."""
+    return 1 << (nbytes - 1).bit_length()
+
+
 def capacity_for(port: Port, nbytes: int) -> int:
-    """`nbytes` rounded up to one of a few sizes, so that changing shapes seldom allocate."""
     most = nbytes_of(port, tuple(bounds(extent)[1] for extent in port.shape))
-    return min(1 << (nbytes - 1).bit_length(), most)
+    return min(rounded_up(nbytes), most)
 
 
 class PortBuffer:

@@ -1,0 +1,73 @@
+"""Where a plan's buffers lie on a GPU, and the launches and copies that use them."""
+
+from dataclasses import dataclass
+
+from camshaft.core.dtypes import Array
+from camshaft.engine.plan import Space
+from camshaft.runtime.cuda.driver import Gpu
+from camshaft.runtime.cuda.graphs import GraphCache
+from camshaft.runtime.cuda.resident import Resident
+from camshaft.runtime.execution import SizedPlan
+
+Addresses = tuple[int, ...]
+
+
+class Workspace:
+    """What one context's runs have in common."""
+
+    def __init__(self, resident: Resident, gpu: Gpu) -> None:
+        plans = resident.plans.values()
+        self.resident = resident
+        self.stream = gpu.stream()
+        self.arena = gpu.allocate(max(plan.arena_bytes for plan in plans))
+        self.counters = gpu.allocate(max(plan.counter_bytes for plan in plans))
+        self.stream.fill(self.counters.address, 0, self.counters.nbytes)
+        self.graphs = GraphCache(self.stream, max(len(plan.host_steps) + 1 for plan in plans))
+
+    def close(self) -> None:
+        for resource in (self.graphs, self.arena, self.counters, self.stream):
+            resource.close()
+
+
+@dataclass(frozen=True)
+class CudaMachine:
+    """An `execution.Machine` for one run. Each segment is a CUDA graph."""
+
+    workspace: Workspace
+    sized: SizedPlan
+    inputs: Addresses
+    outputs: Addresses
+
+    def launch(self, segment: int) -> None:
+        if self.sized.segments[segment]:
+            sizes = frozenset(self.sized.sizes.items())
+            key = (self.sized.plan.profile, sizes, segment, self.inputs, self.outputs)
+            self.workspace.graphs.run(key, lambda: self.enqueue(segment))
+
+    def enqueue(self, segment: int) -> None:
+        """The segment's launches, one by one."""
+        functions = self.workspace.resident.functions[self.sized.plan.profile]
+        for call in self.sized.segments[segment]:
+            pointers = [self._address(buffer) for buffer in call.buffers]
+            self.workspace.stream.launch(functions[call.program], call.blocks, pointers, call.symbols)
+
+    def read(self, buffer: int, nbytes: int) -> Array:
+        return self.workspace.stream.download(self._address(buffer), nbytes)
+
+    def write(self, buffer: int, array: Array) -> None:
+        self.workspace.stream.upload(self._address(buffer), array)
+
+    def _address(self, number: int) -> int:
+        plan = self.sized.plan
+        buffer = plan.buffers[number]
+        match buffer.space:
+            case Space.INPUT:
+                return self.inputs[buffer.place]
+            case Space.OUTPUT:
+                return self.outputs[buffer.place]
+            case Space.WEIGHT:
+                return self.workspace.resident.weights[plan.weights[buffer.place]]
+            case Space.ARENA:
+                return self.workspace.arena.address + buffer.place
+            case Space.COUNTERS:
+                return self.workspace.counters.address + buffer.place

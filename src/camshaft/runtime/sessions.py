@@ -1,0 +1,110 @@
+"""The one place where ONNX Runtime is imported, configured and called."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from camshaft.core.dtypes import Array, DType
+from camshaft.core.errors import DeviceError, InputError
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+_FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
+_ONNX_BFLOAT16 = 16
+_NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
+
+
+def open_session(model: bytes | str, *, optimise: bool = True) -> onnxruntime.InferenceSession:
+    """A CPU session for a serialised model or a path. ONNX Runtime's own errors pass through."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # On processors without VNNI, INT8 products saturate unless this is set.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    # Between runs, its threads would otherwise spin on the cores that decode the next batch.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+def open_for_engine(model: bytes, subject: str) -> onnxruntime.InferenceSession:
+    """As `open_session`, with errors for the user of an engine. They call the model `subject`."""
+    try:
+        return open_session(model)
+    except ImportError as error:
+        raise DeviceError(
+            f"Running {subject} on the CPU needs ONNX Runtime, which is not installed.",
+            "Run `pip install onnxruntime`.",
+        ) from error
+    except Exception as error:  # ONNX Runtime's errors have no common base.
+        raise DeviceError(
+            f"ONNX Runtime cannot run {subject} on the CPU: {gist(error)}", "Upgrade onnxruntime."
+        ) from error
+
+
+def run_session(
+    session: onnxruntime.InferenceSession, inputs: Mapping[str, Any], names: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The outputs called `names`, or all. Unlike `session.run`, this takes and gives bfloat16.
+
+    Tensors of fewer than 16 bits that NumPy has no type for stay ONNX Runtime's own values.
+    """
+    types = {output.name: output.type for output in session.get_outputs()}
+    names = list(names or types)
+    if not any(_NOT_IN_NUMPY.match(types[name]) for name in names):
+        feeds = {name: _to_value(value) if _is_bfloat16(value) else value for name, value in inputs.items()}
+        return dict(zip(names, session.run(names, feeds), strict=True))
+    values = session.run_with_ort_values(names, {name: _to_value(value) for name, value in inputs.items()})
+    return {name: _from_value(value, types[name]) for name, value in zip(names, values, strict=True)}
+
+
+@contextlib.contextmanager
+def rejections_explained() -> Iterator[None]:
+    """Turn the failure of a run into an `InputError`."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"The model rejected these inputs: {gist(error)}",
+            "Check that their sizes suit the model, and that any indices in them are in range.",
+        ) from error
+
+
+def gist(error: Exception) -> str:
+    """ONNX Runtime's message without its status code and the C++ location that raised it."""
+    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+    return re.sub(r"\S+\.(?:cc|h):\d+ .*? was false\. ", "", message)
+
+
+def _is_bfloat16(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name == DType.BFLOAT16
+
+
+def _to_value(value: Array | onnxruntime.OrtValue) -> onnxruntime.OrtValue:
+    from onnxruntime import OrtValue
+
+    if isinstance(value, OrtValue):
+        return value
+    array = np.asarray(value, order="C")
+    if _is_bfloat16(array):
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _ONNX_BFLOAT16)
+    return OrtValue.ortvalue_from_numpy(array)
+
+
+def _from_value(value: onnxruntime.OrtValue, kind: str) -> Array | onnxruntime.OrtValue:
+    if kind == "tensor(bfloat16)":
+        array = np.empty(value.shape(), DType.BFLOAT16.numpy)
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+        return array
+    return value if _NOT_IN_NUMPY.match(kind) or not value.is_tensor() else np.array(value.numpy())
