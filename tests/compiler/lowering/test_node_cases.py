@@ -30,6 +30,11 @@ def test_every_case_on_a_gpu():
     assert_conforms(outcomes)
 
 
+@pytest.mark.parametrize("name", ["test_attention_4d_fp16", "test_attention_4d_causal_fp16"])
+def test_fused_attention_is_right_to_the_last_place_of_fp16(name):
+    assert named(name).judge("emulator").verdict is Verdict.PASSED
+
+
 def test_only_shape_like_inputs_are_frozen():
     case = named("test_constant_pad")
     assert list(case.inputs) == ["x", "value"]

@@ -99,7 +99,10 @@ class AttentionTemplate(Template):
             )
             weights = code.variable(f"tl.exp({scores} - {shift})", scores.tile, DType.FLOAT32)
             decay = code.variable(f"tl.exp({top} - {shift})", top.tile, DType.FLOAT32)
-            code.line(f"{total} = {total} * {decay} + {fold_rows(emit, weights, 'add')}")
+            # Summed as they are multiplied, in 16 bits, so that their rounding cancels in the quotient.
+            weights = code.convert(weights, self.values.dtype)
+            added = fold_rows(emit, code.convert(weights, DType.FLOAT32), "add")
+            code.line(f"{total} = {total} * {decay} + {added}")
             code.line(f"{top} = {new_top}")
 
             if self.op.tf32:
@@ -109,9 +112,7 @@ class AttentionTemplate(Template):
                 self.values, (*batch_at, column, key), live_columns, live_keys, (step, width)
             )
             decayed = code.variable(f"{sums} * {decay}", sums.tile, sums.dtype)
-            code.line(
-                f"{sums} = {dot_text(code.convert(weights, values.dtype), values, decayed, self.op.tf32)}"
-            )
+            code.line(f"{sums} = {dot_text(weights, values, decayed, self.op.tf32)}")
 
         result = f"{sums} * (1 / {total})"
         if self.op.empty_rows_are_zero:
