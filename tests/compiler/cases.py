@@ -138,7 +138,7 @@ def average_pools_at_the_borders():
     text = """g (float[1,2,7,8] x) => (float[1,2,4,5] y, float[1,2,4,5] z) {
         y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)
         z = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>(x) }"""
-    return Case(parse(text), launches=2)
+    return Case(parse(text), launches=3)  # The two share their sums.
 
 
 @case
@@ -264,7 +264,7 @@ def branches_decided_by_shape_and_by_data():
         total = ReduceSum<keepdims=0>(x)  negative = Less(total, zero)
         y = If(negative) <then_branch = t () => (float[] r3) { r3 = Neg(a) },
                           else_branch = e () => (float[] r4) { r4 = Exp(a) }> }"""
-    return Case(parse(text, two=ints(2), zero=np.float32(0)), batches(3), launches=2)
+    return Case(parse(text, two=ints(2), zero=np.float32(0)), batches(3), launches=1)
 
 
 @case
@@ -273,7 +273,7 @@ def scan_unrolled():
         last, y = Scan<num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
             body = b (float[2] sum, float[2] row) => (float[2] next, float[2] out) {
                 next = Add(sum, row)  out = Neg(next) }>(start, x) }"""
-    return Case(parse(text), launches=3)
+    return Case(parse(text), launches=4)
 
 
 @case
@@ -282,3 +282,10 @@ def sequences_dissolve():
         parts = SplitToSequence<axis=1>(x, two)  first = SequenceAt(parts, zero)  negated = Neg(first)
         rest = SequenceErase(parts, zero)  all = SequenceInsert(rest, negated)  y = ConcatFromSequence<axis=1>(all) }"""
     return Case(parse(text, two=np.int64(2), zero=np.int64(0)), batches(5), launches=1)
+
+
+@case
+def roll_is_addressing():
+    text = """g (float[N,5,8] x) => (float[N,5,8] y) {
+        m = MatMul(x, w)  head, tail = Split<axis=1>(m, parts)  rolled = Concat<axis=1>(tail, head)  y = Add(rolled, x) }"""
+    return Case(parse(text, w=(8, 8), parts=ints(2, 3)), batches(5, 8), launches=1)

@@ -8,7 +8,7 @@ from camshaft.compiler.fusion.layout import Layout
 from camshaft.compiler.fusion.storage import fuse, is_in_memory_already
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.graph import Graph
-from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order
+from camshaft.compiler.ir.tensor import Known, Tallies, Tensor, in_dependency_order
 from camshaft.compiler.kernel import Access, Kernel, Slot, Step, Store
 from camshaft.core.dtypes import DType
 from camshaft.core.index import counts_in
@@ -94,5 +94,7 @@ def _extract(group: Group, layout: Layout, tallies: Tallies) -> BoundKernel:
         stores=stores,
         counts=counts,
     )
-    nodes = dict.fromkeys(t.origin for t in tensors if t in group.members and t.origin)
+    # Equal constants are shared between layers, so their origins would name the wrong ones.
+    computed = (t for t in tensors if t in results or (t in group.members and t.known is Known.FROM_DATA))
+    nodes = dict.fromkeys(t.origin for t in computed if t.origin)
     return BoundKernel(kernel, (*slots, *(tallies[count] for count in counts)), tuple(nodes))

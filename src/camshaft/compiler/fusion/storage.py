@@ -16,7 +16,7 @@ from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.scalar import FUNCTIONS
 from camshaft.compiler.ir.tensor import Known, Tensor, in_dependency_order, readers_of
 from camshaft.core.index import Dim, evaluate, total
-from camshaft.core.shapes import Coordinates, Sizes, volume
+from camshaft.core.shapes import Coordinates, Sizes, is_static, volume
 
 _CHEAP = 2
 """Arithmetic on one stored tensor that is better repeated than stored."""
@@ -139,7 +139,7 @@ class _Planner:
             return None
         if len({read.group for read in reads}) > 1:
             return "several kernels read it"
-        if sum(read.elements for read in reads) > self._count(tensor) or len(reads) > _MOST_REPEATS:
+        if sum(read.elements for read in reads) > self._count(tensor) + 1 or len(reads) > _MOST_REPEATS:
             return "its elements are read more than once"
         if sum(read.copies for read in reads) * self._terms(tensor) > MOST_UNROLLED:
             return "its kernel would be too long"
@@ -172,7 +172,8 @@ class _Planner:
                 share = self._count(source) / max(self._count(tensor), 1)
                 yield source, replace(moved, elements=read.elements * share, through=(*moved.through, number))
             elif isinstance(op, p.View):
-                yield source, moved
+                share = self._count(source) / max(self._count(tensor), 1) if _only_pads(op, tensor) else 1
+                yield source, replace(moved, elements=read.elements * min(share, 1))
             elif isinstance(op, p.Gather) and number == 0:
                 yield source, replace(moved, elements=math.inf, through=(tensor,))
             else:
@@ -244,6 +245,11 @@ class _Planner:
         if not isinstance(tensor.op, p.Reduce):
             return 1
         return int(evaluate(volume(tensor.inputs[0].shape[axis] for axis in tensor.op.axes), self.sizes))
+
+
+def _only_pads(op: p.View, tensor: Tensor) -> bool:
+    shifts = (value - axis for value, axis in zip(op.index, p.axes(tensor.shape), strict=False))
+    return bool(op.guards) and len(op.index) == tensor.rank and is_static(shifts)
 
 
 def _offset(whole: Tensor, axis: int, earlier: Sequence[Tensor]) -> list[Dim]:

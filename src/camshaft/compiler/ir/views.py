@@ -178,7 +178,29 @@ def concat(pieces: Sequence[Tensor], axis: int) -> Tensor:
     if len(pieces) == 1:
         return pieces[0]
     shape[axis] = total(piece.shape[axis] for piece in pieces)
-    return folded(Tensor(p.Concat(axis), tuple(pieces), tuple(shape), first.dtype))
+    joined = Tensor(p.Concat(axis), tuple(pieces), tuple(shape), first.dtype)
+    return folded(_as_rotation(joined, axis) or joined)
+
+
+def _as_rotation(joined: Tensor, axis: int) -> Tensor | None:
+    """Exporters spell `roll` as a tensor's tail joined to its head, which is a view."""
+    if len(joined.inputs) != 2 or not all(isinstance(piece.op, p.View) for piece in joined.inputs):
+        return None
+    tail, head = joined.inputs
+    (source,), shift, extent = head.inputs, head.shape[axis], joined.shape[axis]
+    if tail.inputs != (source,) or source.shape != joined.shape:
+        return None
+    for piece, start in ((tail, shift), (head, 0)):
+        at = p.axes(piece.shape)
+        if not isinstance(piece.op, p.View) or piece.op.guards:
+            return None
+        if piece.op.index != replaced(at, axis, at[axis] + start):
+            return None
+
+    def rotated(by: Dim) -> IndexMap:
+        return lambda at: replaced(at, axis, (at[axis] + by) % extent)
+
+    return view(source, source.shape, rotated(shift), inverse=rotated(extent - shift))
 
 
 def gather(

@@ -7,15 +7,14 @@ from camshaft.compiler.codegen.templates.base import power_of_two_above
 from camshaft.compiler.kernel import Tactic
 from camshaft.compiler.targets import Target
 
-_MOST_TACTICS = 12
+_MOST_TACTICS = 8
 _MOST_TACTICS_WITHOUT_TENSOR_CORES = 3
 """Those kernels are slow to compile, and are chosen for accuracy rather than speed."""
 _SMALLEST_SIDE = 16
 
-# Rows, columns and warps.
+# Rows, columns and warps. Hopper's fastest instructions need 64 rows.
 _TENSOR_CORE_TILES = (
     (128, 256, 8),
-    (256, 128, 8),
     (128, 128, 8),
     (128, 128, 4),
     (256, 64, 4),
@@ -24,8 +23,6 @@ _TENSOR_CORE_TILES = (
     (64, 64, 4),
     (64, 32, 4),
     (64, 16, 4),
-    (32, 32, 4),
-    (16, 32, 4),
 )
 _PLAIN_TILES = ((64, 64, 4), (32, 32, 4), (16, 32, 2))
 
@@ -34,8 +31,9 @@ _MULTIPLY_ADDS = 2.6e6
 _LOADED_BYTES = 6e4
 _STORED_BYTES = 2e4
 _TURN_LATENCY = 0.7
+_TURN_OVERHEAD = 0.08
 _BLOCK_LATENCY = 1.5
-_SPLIT_LATENCY = 1.5
+_SPLIT_LATENCY = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,22 +59,38 @@ def rank_tactics(problem: Problem, target: Target) -> list[Tactic]:
 
 
 def _tactics(problem: Problem, target: Target) -> Iterator[Tactic]:
-    def fitted(length: int, extent: int) -> int:
-        return max(min(length, power_of_two_above(extent)), _SMALLEST_SIDE)
-
     for height, width, warps in _TENSOR_CORE_TILES if problem.tensor_cores else _PLAIN_TILES:
-        height, width = fitted(height, problem.rows), fitted(width, problem.columns)
+        height, width = _fitted(height, problem.rows), _fitted(width, problem.columns)
         warps = warps if height * width >= 128 * 128 else min(warps, 4)
         spare = target.multiprocessors // max(problem.tiles(height, width), 1)
-        # Bytes of depth for each turn, and stages. A card that is not full hides no latency
-        # between blocks, so each block must keep more loads in flight.
-        pipelines = ((256, 4), (128, 6)) if spare else ((128, 3), (128, 4), (64, 4))
-        for depth_bytes, stages in pipelines if problem.tensor_cores else ((64, 3),):
-            step = fitted(depth_bytes // problem.itemsize, problem.depth)
+        for depth_bytes, stages in _pipelines(problem, height * width, card_is_full=not spare):
+            step = _fitted(depth_bytes // problem.itemsize, problem.depth)
             turns = -(-problem.depth // step)
-            for splits in (1, 2, 3, 4, 8) if problem.may_split else (1,):
+            for splits in (1, 2, 4, 8) if problem.may_split else (1,):
                 if splits == 1 or (splits <= 2 * spare and turns >= 2 * splits):
-                    yield Tactic((height, width, step), warps, min(stages, -(-turns // splits)), splits)
+                    yield Tactic(
+                        (height, width, step), warps, max(min(stages, -(-turns // splits)), 1), splits
+                    )
+
+
+def _fitted(length: int, extent: int) -> int:
+    return max(min(length, power_of_two_above(extent)), _SMALLEST_SIDE)
+
+
+def _pipelines(problem: Problem, area: int, card_is_full: bool) -> Iterator[tuple[int, int]]:
+    """Bytes of depth for each turn, and stages."""
+    if not problem.tensor_cores:
+        yield 64, 3
+    elif card_is_full:
+        # Three stages leave room for a second block, whose loop hides this one's epilogue.
+        yield 128, 3
+        if area > 128 * 128:
+            yield 128, 4
+        if problem.depth * problem.itemsize % 128:
+            yield 64, 4
+    else:
+        # No other block hides its latency, so each must keep more loads in flight.
+        yield from ((256, 4), (128, 6), (128, 3))
 
 
 def _shared_bytes(problem: Problem, tactic: Tactic) -> int:
@@ -100,4 +114,6 @@ def _microseconds(problem: Problem, tactic: Tactic, target: Target) -> float:
     ending = _BLOCK_LATENCY + height * width * problem.itemsize / _STORED_BYTES
     if tactic.splits > 1:
         ending += _SPLIT_LATENCY + height * width * 4 * tactic.splits / _LOADED_BYTES
-    return blocks_each * (turns * max(multiplying, loading, waiting) + ending / together)
+    return blocks_each * (
+        turns * max(multiplying, loading, waiting) + (turns * _TURN_OVERHEAD + ending) / together
+    )
