@@ -10,11 +10,12 @@ import onnx_ir as ir
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.sources import value_of
 from camshaft.compiler.ir.tensor import Known, Tensor
-from camshaft.compiler.lowering.scope import Scope, needs_of
+from camshaft.compiler.lowering.scope import Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import UnsupportedError
 from camshaft.core.index import Dim
 from camshaft.engine.plan import Port
+from camshaft.graph.editing import sources
 from camshaft.runtime.sessions import open_session
 
 
@@ -44,7 +45,7 @@ class Host:
         graph = onnx.helper.make_graph([ir.serde.serialize_node(node)], "host", [], [])
         downloads: dict[str, Tensor] = {}
         earlier = []
-        for value in dict.fromkeys(needs_of(node)):
+        for value in dict.fromkeys(sources(node)):
             name, tensor = str(value.name), self._scope.values.get(value)
             if value in self._types:
                 graph.input.append(onnx.helper.make_value_info(name, self._types[value]))

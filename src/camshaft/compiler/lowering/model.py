@@ -10,12 +10,13 @@ from camshaft.compiler.ir.primitives import Input
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.host import CannotRun, Host
 from camshaft.compiler.lowering.registry import LOWERINGS, NoLowering
-from camshaft.compiler.lowering.scope import Scope, needs_of
+from camshaft.compiler.lowering.scope import Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import ModelError, UnsupportedError
 from camshaft.core.index import counts_in, evaluate
 from camshaft.core.shapes import Sizes, concrete, format_shape
 from camshaft.engine.profile import Profile
+from camshaft.graph.editing import sources
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class _Lowerer:
             if isinstance(self.scope.values.get(value), tuple) and (node := value.producer()) not in makers:
                 assert node is not None
                 makers.add(node)
-                pending += needs_of(node)
+                pending += sources(node)
         return makers
 
     def _input(self, value: ir.Value) -> Tensor | None:
@@ -116,7 +117,7 @@ class _Lowerer:
 
     def _lower_node(self, node: ir.Node) -> None:
         name = self.assumed.node = node.name or node.op_type
-        if not all(map(self._exists, needs_of(node))):
+        if not all(map(self._exists, sources(node))):
             if (node.domain, node.op_type) not in LOWERINGS:
                 self.blockers.append(Blocker(name, node.op_type, "the operator has no lowering"))
             return
@@ -133,7 +134,7 @@ class _Lowerer:
             raise self._shape_error(node, str(mismatch), mismatch.sizes or self.profile.optimal) from None
 
     def _leave_to_host(self, node: ir.Node, name: str, reason: str) -> None:
-        for value in needs_of(node):
+        for value in sources(node):
             if isinstance(self.scope.values.get(value), tuple):
                 raise _HostNeedsSequence(value)
         try:

@@ -15,7 +15,6 @@ from camshaft.compiler.ir.symbolic import simplified
 from camshaft.compiler.ir.tensor import Tensor, in_dependency_order
 from camshaft.compiler.lowering.registry import LOWERINGS, Node, NoLowering, Value
 from camshaft.core.errors import UnsupportedError
-from camshaft.graph.editing import sources
 
 
 @dataclass(frozen=True)
@@ -77,11 +76,6 @@ class Scope:
             except NoLowering as refusal:
                 raise NoLowering(f"{node.op_type} in its body: {refusal}") from None
         return [inner.value_of(output) for output in body.outputs]
-
-
-def needs_of(node: ir.Node) -> list[ir.Value]:
-    """What the node and its bodies read from the node's own graph."""
-    return [value for value in sources(node) if value.graph is node.graph]
 
 
 def _as_phrase(sentence: str) -> str:
