@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from camshaft.core.dtypes import DType
+from camshaft.core.dtypes import NUMERIC, DType
 from tests.compiler.depths import RUNNING_DEPTHS, Case, assert_matches, parse
 
 OPSET = 26
@@ -63,7 +63,7 @@ def operands(dtype):
 
 
 @pytest.mark.parametrize("depth", RUNNING_DEPTHS)
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", NUMERIC)
 def test_matches_the_reference(dtype, depth):
     calls, inputs = [call for call in CALLS if allows(call, dtype)], operands(dtype)
     actual = Case(model_of(dtype, calls)).runner(depth)(inputs)
