@@ -31,8 +31,8 @@ def graph(inputs, body, launches=1, *, opset=21, outputs="y", kind=Case, toleran
     return kind(model, shapes, launches, tolerance, CompileOptions(strict=True))
 
 
-def padded(mode, *amounts, kind=Case):
-    return graph(IMAGE, f'y = Pad<mode="{mode}">(x, p, , a)', kind=kind, p=ints(*amounts), a=ints(2, -1))
+def padded(mode, *amounts):
+    return graph(IMAGE, f'y = Pad<mode="{mode}">(x, p, , a)', p=ints(*amounts), a=ints(2, -1))
 
 
 def einsum(equation, *shapes, launches=1):
@@ -106,7 +106,6 @@ MOVES = {
     "pad_with_a_value_from_data": graph("int32[N,S] x, int32 v", "y = Pad(x, p, v)", p=ints(1, 0, 0, 2)),
     "pad_edge_and_crop": padded("edge", 2, -1, -1, 3),
     "pad_reflect": padded("reflect", 3, 1, 2, 3),
-    "pad_reflect_many_times": padded("reflect", 11, 0, 0, 25, kind=ReferenceCase),
     "pad_wrap": padded("wrap", 3, 1, 0, 4),
     "pad_to_whole_windows": graph(
         IMAGE,
@@ -216,6 +215,15 @@ def test_launch_count(name):
 
 def result_of(case, depth, **inputs):
     return case.runner(depth)(inputs)["y"]
+
+
+@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+def test_reflection_longer_than_its_axis_bounces_as_in_numpy(depth):
+    case = padded("reflect", 11, 0, 0, 25)
+    run = case.runner(depth)
+    for inputs in case.samples():
+        expected = np.pad(inputs["x"], [(0, 0), (0, 0), (11, 0), (0, 25)], "reflect")
+        np.testing.assert_array_equal(run(inputs)["y"], expected)
 
 
 @pytest.mark.parametrize("depth", RUNNING_DEPTHS)
