@@ -156,7 +156,9 @@ class Emitter:
             clamped = self.code.convert(self.code.let(text, place.tile, place.dtype), integer_type(extent))
             found.append(self.index.variable(clamped, extent))
         index = p.apply(op.index, p.axes(tensor.shape) + p.lookups(op.extents), (*at, *found))
-        return self.value(tensor.inputs[0], index, live)
+        # No position lies inside an axis that turns out empty.
+        not_empty = tuple(extent - 1 for extent in op.extents if not never_negative(extent - 1))
+        return self.value(tensor.inputs[0], index, live + not_empty)
 
     def _concat(self, tensor: Tensor, axis: int, at: Coordinates, live: Guards) -> Value:
         result, place = None, at[axis]

@@ -88,6 +88,18 @@ class _Language:
         self._check("writes", pointer, mask)
         tl.store(pointer, value, mask)
 
+    def atomic_add(self, pointer: Any, value: Any, mask: Any = None, **options: Any) -> Any:
+        self._check("writes", pointer, mask)
+        return tl.atomic_add(pointer, value, mask, **options)
+
+    def atomic_max(self, pointer: Any, value: Any, mask: Any = None, **options: Any) -> Any:
+        self._check("writes", pointer, mask)
+        return tl.atomic_max(pointer, value, mask, **options)
+
+    def atomic_min(self, pointer: Any, value: Any, mask: Any = None, **options: Any) -> Any:
+        self._check("writes", pointer, mask)
+        return tl.atomic_min(pointer, value, mask, **options)
+
     def _check(self, verb: str, pointer: Any, mask: Any) -> None:
         addresses = pointer.handle.data
         if mask is not None:
@@ -120,8 +132,15 @@ class _Language:
         return range(count if isinstance(count, int) else count.handle.data.item())
 
     @staticmethod
-    def reduce(tile: Any, axis: int, combine: Callable[..., Any], keep_dims: bool) -> Any:
+    def reduce(tile: Any, axis: int | None, combine: Callable[..., Any], keep_dims: bool = False) -> Any:
+        if axis is None:
+            data = tile.handle.data.ravel()
+            return _tensor(_ufunc(combine).reduce(data, dtype=data.dtype, keepdims=True), tile.dtype)
         return _computed(lambda data: _ufunc(combine).reduce(data, axis, keepdims=keep_dims), tile)
+
+    @staticmethod
+    def associative_scan(tile: Any, axis: int, combine: Callable[..., Any]) -> Any:
+        return _computed(lambda data: _ufunc(combine).accumulate(data, axis), tile)
 
     @staticmethod
     def inline_asm_elementwise(assembly: str, constraints: str, operands: list[Any], *rest: Any) -> Any:

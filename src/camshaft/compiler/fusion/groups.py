@@ -114,7 +114,7 @@ def _join(group: Group, tensor: Tensor, sources: list[Tensor]) -> bool:
     match op := tensor.op:
         case p.Map():
             group.residents[tensor] = place
-        case p.View(inverse=tuple() as inverse) if not op.partial or group.kind == "matmul":
+        case p.View(inverse=tuple() as inverse) if not op.partial or group.kind in ("matmul", "scan", "sort"):
             at = p.apply(inverse, p.axes(sources[0].shape), place.at)
             inside = (*at, *(n - 1 - value for value, n in zip(at, tensor.shape, strict=True)))
             guards = tuple(g for g in inside if op.partial and not never_negative(g))

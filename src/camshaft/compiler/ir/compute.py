@@ -47,6 +47,16 @@ def cast(source: Tensor, dtype: DType) -> Tensor:
     return source if source.dtype is dtype else _map("cast", [source], dtype)
 
 
+def reinterpret(source: Tensor, dtype: DType) -> Tensor:
+    """The same bits as another type of the same width."""
+    integer = DType(f"int{8 * dtype.itemsize}")
+    if source.dtype.is_float:
+        source = folded(Tensor(p.Map(f"{source.dtype}_to_bits"), (source,), source.shape, integer))
+    if dtype.is_float:
+        return folded(Tensor(p.Map(f"{dtype}_from_bits"), (cast(source, integer),), source.shape, dtype))
+    return cast(source, dtype)
+
+
 def widen(source: Tensor) -> Tensor:
     """A half tensor as FP32, so that what is computed from it cannot be stored in 16 bits."""
     return cast(source, source.dtype.arithmetic)

@@ -189,11 +189,14 @@ def _scatter(op: p.Scatter, tensor: Tensor, values: list[Array], sizes: Sizes) -
 
 
 @_compute.register
-def _sort(op: p.Sort, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
-    (source,) = _widened(tensor, values)
-    # NumPy sorts upward, so equals keep their order when both ends are flipped.
-    order = source.shape[-1] - 1 - np.argsort(source[..., ::-1], kind="stable")[..., ::-1]
-    return order[..., : index.evaluate(tensor.shape[-1], sizes)].astype(tensor.dtype.numpy)
+def _largest(op: p.Select | p.Sort, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
+    def largest(keys: Array) -> Array:
+        order = np.argsort(~keys)[..., : op.kept]
+        return np.take_along_axis(keys, order if isinstance(op, p.Sort) else np.sort(order), -1)
+
+    (source,) = values
+    spans = np.split(source, range(op.span, source.shape[-1], op.span), -1)
+    return np.concatenate([largest(keys) for keys in spans], -1)
 
 
 @_compute.register

@@ -169,7 +169,7 @@ class Scatter(Anchor):
 
     The index is over `axes` of the second input and `lookups(extents)`, whose values the other inputs
     give. An element with a position outside `extents` is dropped. With `combine`, elements are folded
-    into what is there; without it, one of those that share a place wins.
+    into what is there, in any order; without it, no two may share a place.
     """
 
     index: Coordinates
@@ -180,21 +180,39 @@ class Scatter(Anchor):
 
 
 @dataclass(frozen=True)
-class Sort(Anchor):
-    """The positions of the largest elements along the last axis, as many as the result has room for.
+class Select(Anchor):
+    """The `kept` largest of every `span` elements of the last axis, in the order that they had.
 
-    The largest comes first, equals keep their order, and NaN counts as larger than any number.
+    The elements are 64-bit keys, and no two in a row are equal. The last span may be short.
     """
+
+    span: int
+    kept: int
+
+    computed_inputs = slice(None)
+
+
+@dataclass(frozen=True)
+class Sort(Anchor):
+    """Like `Select`, but largest first. Each `run` elements of the input are in that order already."""
+
+    span: int
+    kept: int
+    run: int
+
+    has_epilogue = True
 
 
 @dataclass(frozen=True)
 class Suppress(Anchor):
-    """Greedy non-maximum suppression of `[rows, boxes]` scores and `[rows, boxes, 4]` corners.
+    """Greedy non-maximum suppression of `[rows, boxes]` scores, best first, and `[rows, boxes, 4]` corners.
 
-    Corners are two lows and then two highs. Each row of the result lists the boxes kept, best first
-    and equals in order, and then -1. A box is passed over if its score is minus infinity or NaN, or
-    if its intersection over union with one already kept exceeds the third input, a scalar.
+    Corners are two lows and then two highs. Each row of the result lists the boxes kept, in order,
+    and then -1. A box is passed over if its score is minus infinity, or if its intersection over
+    union with one already kept exceeds the third input, a scalar.
     """
+
+    computed_inputs = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +244,6 @@ class Load:
 Primitive = (
     (Input | Constant | Literal | Iota | Extents | Load)
     | (Map | View | Gather | Concat | Reduce)
-    | (MatMul | Attention | Scan | Scatter | Sort | Suppress)
+    | (MatMul | Attention | Scan | Scatter | Select | Sort | Suppress)
     | (HostCall | HostResult)
 )

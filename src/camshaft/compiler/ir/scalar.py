@@ -97,6 +97,12 @@ FUNCTIONS: dict[str, Function] = {
     "erf": Function(_erf, "tl.erf({0})", cost=COSTLY),
     "pow": _libdevice("pow", np.power, arity=2),
     "log1p": _libdevice("log1p", np.log1p),
+    "logaddexp": Function(
+        np.logaddexp,
+        f"tl.maximum({{0}}, {{1}}, {_KEEP_NAN})"
+        " + libdevice.log1p(tl.exp(tl.where({0} == {1}, 0, -tl.abs({0} - {1}))))",
+        cost=COSTLY,
+    ),
     "expm1": _libdevice("expm1", np.expm1),
     **{name: _libdevice(name, getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{
@@ -115,8 +121,8 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(np.where, "tl.where({0}, {1}, {2})"),
 }
 
-COMBINERS = ("add", "mul", "max", "min")
-"""The functions that `Reduce` may fold with."""
+COMBINERS = ("add", "mul", "max", "min", "logaddexp")
+"""The functions that `Reduce` and `Scan` may fold with."""
 
 
 def identity_of(combine: str, dtype: DType) -> Number:
@@ -124,6 +130,6 @@ def identity_of(combine: str, dtype: DType) -> Number:
     if combine in ("add", "mul"):
         return int(combine == "mul")
     if dtype.is_float:
-        return -math.inf if combine == "max" else math.inf
+        return math.inf if combine == "min" else -math.inf
     limits = np.iinfo(dtype.numpy)
     return int(limits.min if combine == "max" else limits.max)

@@ -8,12 +8,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.sources import extents, value_of
 from camshaft.compiler.ir.tensor import Known, Tensor
 from camshaft.core import index
+from camshaft.core.dtypes import Array, DType
 from camshaft.core.index import Dim, never_negative
-from camshaft.core.shapes import concrete, flatten, is_static
+from camshaft.core.shapes import Coordinates, concrete, flatten, is_static, position
 
 _MOST_ELEMENTS = 64
 _LARGEST_DENOMINATOR = 1 << 12
@@ -68,6 +71,42 @@ def simplified(tensor: Tensor) -> Tensor:
     except NotSymbolic:
         return tensor
     return extents(values, shape, tensor.dtype) if tensor.dtype.is_integer or is_static(values) else tensor
+
+
+def expression_of(tensor: Tensor, at: Coordinates) -> Dim:
+    """An integer tensor's element at `at`, if it is made of ranges, as the positions in a slice are."""
+    if tensor.known is Known.FROM_DATA:
+        raise NotSymbolic
+    axes = p.axes(tensor.shape)
+    match tensor.op:
+        case p.Literal(value):
+            return int(value)
+        case p.Iota(value):
+            return p.apply((value,), axes, at)[0]
+        case p.Constant(array):
+            return _as_linear(array, at)
+        case p.View(place, ()):
+            return expression_of(tensor.inputs[0], p.apply(place, axes, at))
+        case p.Map("cast") if (tensor.inputs[0].dtype, tensor.dtype) == (DType.INT32, DType.INT64):
+            return expression_of(tensor.inputs[0], at)
+        case p.Concat(axis):
+            rest = at[axis]
+            for piece in tensor.inputs:
+                if not _is_at_least_zero(rest - piece.shape[axis]):
+                    return expression_of(piece, (*at[:axis], rest, *at[axis + 1 :]))
+                rest -= piece.shape[axis]
+    raise NotSymbolic
+
+
+def _as_linear(array: Array, at: Coordinates) -> Dim:
+    part = np.asarray(
+        array[tuple(value if isinstance(value, int) else slice(None) for value in at)], np.int64
+    )
+    steps = [np.unique(np.diff(part, axis=axis)).tolist() or [0] for axis in range(part.ndim)]
+    if any(len(found) > 1 for found in steps):
+        raise NotSymbolic
+    moving = [value for value in at if not isinstance(value, int)]
+    return int(part.flat[0]) + position(moving, [step for (step,) in steps])
 
 
 def _element(
@@ -142,7 +181,7 @@ def _non_negative(value: Ratio) -> Ratio:
     return value
 
 
-def _apply(function: str, result: Tensor, a: Ratio, b: Ratio = Ratio(0)) -> Ratio:  # noqa: B008
+def _apply(function: str, result: Tensor, a: Ratio, b: Ratio = Ratio(0)) -> Ratio:
     left, right, bottom = a.top * b.bottom, b.top * a.bottom, a.bottom * b.bottom
     match function:
         case "cast" if result.dtype.is_integer:

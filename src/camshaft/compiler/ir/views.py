@@ -218,6 +218,12 @@ def gather(
     return folded(Tensor(p.Gather(place, ranges), inputs, shape, source.dtype))
 
 
+def picked_along(source: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """NumPy's `take_along_axis`, for positions that are not negative."""
+    axis %= source.rank
+    return gather(source, positions.shape, lambda at: (*at[:axis], positions, *at[axis + 1 :]))
+
+
 def with_lookups(index: Iterable[Dim | Tensor], shape: Shape) -> tuple[Coordinates, Shape, list[Tensor]]:
     """An index into `shape` with a variable for each tensor in it; their extents; and the tensors."""
     entries = list(index)

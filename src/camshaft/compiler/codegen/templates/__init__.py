@@ -5,6 +5,10 @@ from camshaft.compiler.codegen.templates.base import Template
 from camshaft.compiler.codegen.templates.matmul import MatMulTemplate
 from camshaft.compiler.codegen.templates.pointwise import PointwiseTemplate
 from camshaft.compiler.codegen.templates.reduction import ReductionTemplate
+from camshaft.compiler.codegen.templates.scan import ScanTemplate
+from camshaft.compiler.codegen.templates.scatter import ScatterTemplate
+from camshaft.compiler.codegen.templates.sort import SelectTemplate, SortTemplate
+from camshaft.compiler.codegen.templates.suppress import SuppressTemplate
 from camshaft.compiler.kernel import Kernel
 
 _TEMPLATES: dict[str, type[Template]] = {
@@ -12,6 +16,11 @@ _TEMPLATES: dict[str, type[Template]] = {
     "matmul": MatMulTemplate,
     "pointwise": PointwiseTemplate,
     "reduction": ReductionTemplate,
+    "scan": ScanTemplate,
+    "scatter": ScatterTemplate,
+    "select": SelectTemplate,
+    "sort": SortTemplate,
+    "suppress": SuppressTemplate,
 }
 
 

@@ -13,7 +13,7 @@ from camshaft.compiler.ir.primitives import Reduce
 from camshaft.compiler.kernel import Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.index import Dim, evaluate
-from camshaft.core.shapes import Sizes, volume
+from camshaft.core.shapes import Coordinates, Sizes, volume
 
 _NOT_WORTH_TUNING = 1 << 13
 """Elements. Below this a kernel's time is that of its launch."""
@@ -57,6 +57,12 @@ class PointwiseTemplate(Template):
         return volume(self._counts(tactic))
 
     def write(self, emit: Emitter, tactic: Tactic) -> None:
+        point, live = self.tile(emit, tactic)
+        for store in self.kernel.stores:
+            emit.store(store, point, live)
+
+    def tile(self, emit: Emitter, tactic: Tactic) -> tuple[Coordinates, Guards]:
+        """The points of the space that this block covers, and which are live."""
         spans = []
         live: Guards = ()
         numbers = block_position(emit, self._counts(tactic))
@@ -65,5 +71,4 @@ class PointwiseTemplate(Template):
             positions, guards = tile_positions(emit, number, tile, self.extent(axes))
             spans.append((axes, positions))
             live += guards
-        for store in self.kernel.stores:
-            emit.store(store, self.point(*spans), live)
+        return self.point(*spans), live

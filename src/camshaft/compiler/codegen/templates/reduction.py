@@ -16,17 +16,31 @@ from camshaft.compiler.ir.primitives import Reduce, axes
 from camshaft.compiler.ir.scalar import identity_of
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
+from camshaft.core.dtypes import DType
 from camshaft.core.index import Dim, bounds, ceil_div, evaluate, variables
 from camshaft.core.shapes import Coordinates, Sizes
 
 _LONGEST_RESIDENT_ROW = 4096
 
 
+def combiner(combine: str, dtype: DType) -> str:
+    """The name of the generated function that folds with `combine`."""
+    return f"{combine}_{'float' if dtype.is_float else 'integer'}"
+
+
 def fold_rows(emit: Emitter, tile: Value, combine: str) -> Value:
     """Each row of a two-dimensional tile as one element."""
-    kind = "float" if tile.dtype.is_float else "integer"
-    text = f"tl.reduce({tile}, 1, {combine}_{kind}, keep_dims=True)"
+    text = f"tl.reduce({tile}, 1, {combiner(combine, tile.dtype)}, keep_dims=True)"
     return emit.code.variable(text, (tile.tile[0], 1), tile.dtype)
+
+
+def fold_columns(emit: Emitter, tile: Value, combine: str) -> Value:
+    text = f"tl.reduce({tile}, 0, {combiner(combine, tile.dtype)}, keep_dims=True)"
+    return emit.code.variable(text, (1, tile.tile[1]), tile.dtype)
+
+
+def fold_all(emit: Emitter, tile: Value, combine: str) -> Value:
+    return emit.code.variable(f"tl.reduce({tile}, None, {combiner(combine, tile.dtype)})", (), tile.dtype)
 
 
 class ReductionTemplate(Template):

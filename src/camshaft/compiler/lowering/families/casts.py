@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from camshaft.compiler.ir.compute import cast
-from camshaft.compiler.ir.primitives import Map
-from camshaft.compiler.ir.sources import folded, full
+from camshaft.compiler.ir.compute import cast, reinterpret
+from camshaft.compiler.ir.sources import full
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, lowers
 from camshaft.core.dtypes import DType
@@ -36,12 +35,7 @@ def bit_cast(node: Node) -> Tensor:
     bits, dtype = node[0], _target(node)
     if bits.dtype.itemsize != dtype.itemsize:
         raise NoLowering("its two types differ in width")
-    integer = DType(f"int{8 * dtype.itemsize}")
-    if bits.dtype.is_float:
-        bits = folded(Tensor(Map(f"{bits.dtype}_to_bits"), (bits,), bits.shape, integer))
-    if dtype.is_float:
-        return folded(Tensor(Map(f"{dtype}_from_bits"), (cast(bits, integer),), bits.shape, dtype))
-    return cast(bits, dtype)
+    return reinterpret(bits, dtype)
 
 
 @lowers("Identity")

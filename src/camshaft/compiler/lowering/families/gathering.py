@@ -32,11 +32,6 @@ def gather(node: Node) -> Tensor:
     return views.gather(source, shape, lambda at: (*at[:axis], positions, *at[end:]))
 
 
-def picked_along(source: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """NumPy's `take_along_axis`, for positions that are not negative."""
-    return views.gather(source, positions.shape, lambda at: (*at[:axis], positions, *at[axis + 1 :]))
-
-
 @lowers("GatherElements")
 def gather_elements(node: Node) -> Tensor:
     source, positions, axis = node[0], node[1], node.axis()
@@ -45,7 +40,7 @@ def gather_elements(node: Node) -> Tensor:
         require(
             source.shape[other] - positions.shape[other], "indices no larger than its data on the other axes"
         )
-    return picked_along(source, wrapped(positions, source.shape[axis]), axis)
+    return views.picked_along(source, wrapped(positions, source.shape[axis]), axis)
 
 
 @lowers("GatherND")
@@ -77,4 +72,4 @@ def reverse_sequence(node: Node) -> Tensor:
         views.along(node[1], batch_axis, source.rank),
         iota(source.shape, lambda at: at[time_axis]),
     )
-    return picked_along(source, where(times < lengths, lengths - 1 - times, times), time_axis)
+    return views.picked_along(source, where(times < lengths, lengths - 1 - times, times), time_axis)
