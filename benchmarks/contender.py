@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.rows import Row
 from benchmarks.workspace import Workspace
-from camshaft.analysis.timing import Budget, _sample
+from camshaft.analysis.timing import Budget, replay_latency
 from camshaft.core.dtypes import Array
 from camshaft.runtime.cuda.driver import Stream
 
@@ -29,9 +29,4 @@ class Contender(abc.ABC):
 
     def time_round(self) -> float:
         """The median milliseconds of a replay."""
-
-        def measure() -> float:
-            self.replay()  # Keeps the GPU busy while the timed one is queued, so the host's time is left out.
-            return self._stream.milliseconds(self.replay)
-
-        return _sample(measure, _ROUND).median
+        return replay_latency(self._stream, self.replay, _ROUND).median

@@ -13,7 +13,6 @@ from PIL import Image, ImageOps
 from resnet18 import WEIGHTS, imagenet_labels, resnet18
 
 import camshaft
-from camshaft.runtime.cuda.driver import gpus
 
 PHOTOGRAPHS = ("chelsea.png", "coffee.png", "motorcycle_left.png", "camera.png")  # From scikit-image.
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -40,8 +39,9 @@ def main() -> None:
         sys.exit(f"Cannot fetch the model: {error}\nThe first run needs access to huggingface.co.")
 
     images = np.stack([prepare(name) for name in PHOTOGRAPHS])
-    precision, hardware = ("fp16", gpus()[0].name) if gpus() else ("fp32", "the CPU")
-    print(f"Building an {precision} engine for {hardware}...", file=sys.stderr)
+    device = camshaft.default_device()
+    precision = "fp32" if device == "cpu" else "fp16"
+    print(f"Building an {precision} engine for {device}...", file=sys.stderr)
     started = time.perf_counter()
     shapes = {"input": [(1, 3, 224, 224), images.shape, images.shape]}
     engine = camshaft.build(model, precision=precision, shapes=shapes, labels=labels)

@@ -1,4 +1,4 @@
-"""The public facade: `build`, `load` and `Engine`. The builder and the emulator are imported on use."""
+"""The public facade: what `camshaft` exports. The builder and the emulator are imported on use."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from camshaft.compiler.targets import TARGETS
 from camshaft.core.errors import OptionError
 from camshaft.core.files import PathLike
 from camshaft.core.shapes import concrete
@@ -14,6 +15,7 @@ from camshaft.engine.contents import Contents, TensorInfo
 from camshaft.engine.file import read_engine, write_engine
 from camshaft.runtime import devices
 from camshaft.runtime.context import Context
+from camshaft.runtime.cuda import driver
 from camshaft.runtime.cuda.dlpack import gpu_holding
 from camshaft.runtime.installation import needs_builder
 from camshaft.runtime.runner import Runner
@@ -105,6 +107,12 @@ class Engine:
             if self._default is None:
                 self._default = devices.default_device(self._contents)
             return self._default
+
+
+def default_device() -> str:
+    """Where an engine that is built here runs, unless told otherwise: `cuda:N`, or `cpu` without a GPU."""
+    usable = (f"cuda:{gpu.index}" for gpu in driver.gpus() if gpu.target in TARGETS)
+    return next(usable, devices.CPU)
 
 
 def load(path: PathLike) -> Engine:

@@ -209,9 +209,38 @@ def test_only_a_tie_at_the_cut_may_change_a_row(plant):
     assert_fails(DETECTOR, "1 of 8 rows", check_inputs=detections())
 
 
-def test_too_many_ties_leave_the_engine_unchecked(plant):
+DECODER = parse(
+    """(float[1,20] s, float[20,4] b) => (float[1,8,4] y) {
+        v, i = TopK(s, eight)  queries = Gather(b, i)  y = MatMul(mixing, queries) }""",
+    eight=[8],
+    mixing=(8, 8),
+)
+TIED = {**detections(), "s": 1 + detections()["s"] * np.float32(1e-6)}
+TIED_OTHERWISE = TIED["s"][:, ::-1].copy()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_near_ties_hide_no_fault_because_the_reference_follows_the_picks(plant, precision):
+    plant(s=TIED_OTHERWISE)
+    assert_passes(DECODER, check_inputs=TIED, precision=precision)
+    plant(lambda outputs: outputs.update(y=outputs["y"] * np.float32(1.05)), s=TIED_OTHERWISE)
+    assert_fails(DECODER, "'y' has a relative error of 0.05", check_inputs=TIED, precision=precision)
+
+
+def test_picks_that_are_followed_must_be_near_the_best(plant):
     plant(s=-detections()["s"])
-    provenance = build(DETECTOR, check_inputs={**detections(), "s": 1 + detections()["s"] * np.float32(1e-6)})
+    assert_fails(DECODER, "output 'y'", check_inputs=detections())
+
+
+def test_picks_that_cannot_be_seen_leave_the_engine_unchecked(monkeypatch):
+    class Fickle(CpuRunner):
+        def run(self, inputs, profile, sizes):
+            outputs = super().run(inputs, profile, sizes)
+            is_twin = len(outputs) > 1
+            return outputs if is_twin else super().run({**inputs, "s": TIED_OTHERWISE}, profile, sizes)
+
+    monkeypatch.setattr(checker, "CpuRunner", Fickle)
+    provenance = build(DECODER, check_inputs=TIED)
     assert (provenance.checks, "near ties" in provenance.unchecked["cpu"]) == ((), True)
 
 

@@ -112,7 +112,25 @@ def test_inspect_lists_every_blocker_of_a_model(command):
     onnx.save(onnx.parser.parse_model(graph), "custom.bin")
     blockers = report(command("inspect custom.bin --json"))["blockers"]
     assert sorted(blocker["op"][-3:] for blocker in blockers) == ["Bar", "Foo"]
+    assert not any(blocker["runs_on_host"] for blocker in blockers)
     assert "Blockers\n" in command("inspect custom.bin")[1]
+
+
+def test_a_model_with_strings(command):
+    graph = """<ir_version: 9, opset_import: ["" : 20]>
+    g (string[2] s) => (string[2] y) { [join] y = StringConcat(s, s) }"""
+    onnx.save(onnx.parser.parse_model(graph), "text.onnx")
+    (blocker,) = report(command("inspect text.onnx --json"))["blockers"]
+    assert (blocker["node"], blocker["runs_on_host"]) == ("join", True)
+    status, _, err = command("build text.onnx -o text.engine --device cpu --strict")
+    assert (status, "'join'" in err, Path("text.engine").exists()) == (1, True, False)
+    status, _, err = command("build text.onnx -o text.engine --device cpu --target sm_90")
+    assert (status, "'join'" in err) == (0, True)
+    assert "nodes left to the CPU\n  join" in command("inspect text.engine")[1]
+
+    np.savez("text.npz", s=["a", "né"])
+    assert command("run text.engine --inputs text.npz --outputs out.npz --device emulator")[0] == 0
+    assert np.load("out.npz", allow_pickle=False)["y"].tolist() == ["aa", "néné"]
 
 
 def test_inspect_describes_a_model_that_needs_shapes(command):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from camshaft.graph.loading import serialise
+from camshaft.graph.packing import serialise
 from camshaft.runtime.sessions import open_session
 
 

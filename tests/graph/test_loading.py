@@ -12,7 +12,8 @@ from camshaft.core.errors import FileError, ModelError, OptionError, Unsupported
 from camshaft.engine.contents import TensorInfo
 from camshaft.engine.file import MAGIC
 from camshaft.graph.cleaning import clean
-from camshaft.graph.loading import load_model, serialise, source_sha256
+from camshaft.graph.loading import load_model, source_sha256
+from camshaft.graph.packing import serialise
 from camshaft.graph.signature import inputs_of, outputs_of
 from tests.graph.models import assert_close, noise, ops, parse, run
 
@@ -171,9 +172,11 @@ def test_the_signature_leaves_out_initialisers():
     assert outputs_of(model) == (TensorInfo("y", DType.FLOAT32, None),)
 
 
-def test_inputs_that_are_not_numbers():
-    with pytest.raises(UnsupportedError, match="input 'x'"):
-        inputs_of(load_model(parse("(string[2] x) => (string[2] y) { y = Identity(x) }")))
+def test_inputs_may_be_strings_but_not_sequences():
+    model = load_model(parse("(string[2] x) => (string[2] y) { y = Identity(x) }"))
+    assert inputs_of(model) == (TensorInfo("x", DType.STRING, (2,)),)
+    with pytest.raises(UnsupportedError, match="input 'x' has type Sequence"):
+        inputs_of(load_model(parse("(seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }")))
 
 
 def test_shapes_left_from_a_static_export_are_forgotten():

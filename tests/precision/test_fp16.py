@@ -6,7 +6,8 @@ import pytest
 
 from camshaft.core.errors import OptionError, UnsupportedError
 from camshaft.graph.cleaning import clean
-from camshaft.graph.loading import load_model, serialise
+from camshaft.graph.loading import load_model
+from camshaft.graph.packing import serialise
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.modes import find_precision
 from tests.graph.models import assert_close, assert_valid, noise, ops, parse, run

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import camshaft
 from camshaft import Engine
 from camshaft.core.errors import DeviceError, OptionError
 from camshaft.runtime.cuda import driver
@@ -56,3 +57,12 @@ def test_an_absent_index_lists_the_gpus(cuda):
 def test_an_unknown_device_lists_the_spellings(device):
     with pytest.raises(OptionError, match="cpu or emulator"):
         engine_for().run(inputs_of(1), device)
+
+
+def test_the_default_device_is_the_first_gpu_that_can_be_built_for(cuda):
+    cuda.capabilities = [(5, 2), (8, 0)]
+    assert camshaft.default_device() == "cuda:1"
+
+
+def test_the_default_device_without_a_gpu(no_cuda):
+    assert camshaft.default_device() == "cpu"

@@ -11,7 +11,7 @@ from camshaft.core.errors import InputError
 from camshaft.core.index import Symbol
 from camshaft.engine.contents import Contents
 from camshaft.engine.profile import Profile
-from camshaft.runtime.binding import Shapes, bind_shapes, check_names
+from camshaft.runtime.binding import Shapes, bind_shapes, check_names, host_array
 from camshaft.runtime.context import Context
 from camshaft.runtime.devices import find_gpu
 
@@ -31,7 +31,8 @@ def random_inputs(contents: Contents, shapes: Shapes) -> dict[str, Array]:
 def benchmark(
     contents: Contents, context: Context, inputs: Mapping[str, Array], budget: Budget
 ) -> dict[str, Any]:
-    """Timings on the context's device, as JSON values. `device_time` is None except on a GPU."""
+    """Timings on the context's device, as JSON values. `device_time` needs a plan that is all on a GPU."""
+    inputs = {name: host_array(name, array) for name, array in inputs.items()}
     gpu = find_gpu(context.device)
     end_to_end = end_to_end_latency(context, inputs, budget)
     on_device = device_latency(contents, gpu, inputs, budget) if gpu else None

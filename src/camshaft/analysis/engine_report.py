@@ -62,7 +62,9 @@ def _describe_target(contents: Contents, target: str) -> dict[str, Any]:
         "launches": _launches(first, contents.profiles[first.profile]),
         "arena_bytes": max(plan.arena_bytes for plan in plans),
         "weight_bytes": sum(blob.size for blob in {blob for plan in plans for blob in plan.weights}),
-        "host_nodes": [],  # A plan has no host steps.
+        "host_nodes": list(
+            dict.fromkeys(n for plan in plans for step in plan.host_steps for n in step.nodes)
+        ),
         "tuned_on": first.tuned_on if all(plan.tuned_on for plan in plans) else None,
     }
 

@@ -1,5 +1,6 @@
-"""What an ONNX model holds, and everything that would stop it from building. Needs no GPU."""
+"""What an ONNX model holds, and everything that cannot run on a GPU. Needs no GPU."""
 
+import dataclasses
 from collections import Counter
 from typing import Any
 
@@ -32,7 +33,5 @@ def describe_model(path: PathLike, shapes: ShapeChoice | None) -> dict[str, Any]
         if shapes:
             raise
         return report | {"blockers": None, "not_examined": str(error)}
-    blockers = [
-        {"node": b.node, "op": b.op, "reason": b.reason} for b in find_blockers(clean(model), profile)
-    ]
+    blockers = [dataclasses.asdict(blocker) for blocker in find_blockers(clean(model), profile)]
     return report | {"blockers": blockers, "not_examined": None}

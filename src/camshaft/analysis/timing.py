@@ -1,5 +1,6 @@
 """How fast an engine runs: its kernels alone, and from the caller's arrays to the caller's arrays."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from camshaft.core.dtypes import Array
 from camshaft.engine.contents import Contents
 from camshaft.runtime.binding import bind
 from camshaft.runtime.context import Context
-from camshaft.runtime.cuda.driver import Gpu
+from camshaft.runtime.cuda.driver import Gpu, Stream
+from camshaft.runtime.cuda.resident import plans_for
 from camshaft.runtime.cuda.runner import CudaRunner
 
 
@@ -42,20 +44,31 @@ class Latency:
         return cls(len(milliseconds), low, float(np.mean(milliseconds)), median, p90, p95, p99, high)
 
 
-def device_latency(contents: Contents, gpu: Gpu, inputs: Mapping[str, Array], budget: Budget) -> Latency:
-    """The GPU's time for one replay of the engine's CUDA graph, with the inputs already there."""
+def device_latency(
+    contents: Contents, gpu: Gpu, inputs: Mapping[str, Array], budget: Budget
+) -> Latency | None:
+    """The GPU's time for the engine's CUDA graph, with the inputs already there.
+
+    None if nodes are left to the CPU, as there is then no one graph.
+    """
     profile, sizes = bind(contents, inputs)
-    runner = CudaRunner.for_engine(contents, gpu)
-    try:
-        with runner.replaying(inputs, profile, sizes) as replay:
+    if plans_for(contents, gpu)[profile].host_steps:
+        return None
+    with (
+        contextlib.closing(CudaRunner.for_engine(contents, gpu)) as runner,
+        runner.replaying(inputs, profile, sizes) as replay,
+    ):
+        return replay_latency(runner.stream, replay, budget)
 
-            def measure() -> float:
-                replay()  # Keeps the GPU busy while the timed one is queued, so the host's time is left out.
-                return runner.stream.milliseconds(replay)
 
-            return _sample(measure, budget)
-    finally:
-        runner.close()
+def replay_latency(stream: Stream, replay: Callable[[], None], budget: Budget) -> Latency:
+    """The GPU's time for what `replay` puts on `stream`."""
+
+    def measure() -> float:
+        replay()  # Keeps the GPU busy while the timed one is queued, so the host's time is left out.
+        return stream.milliseconds(replay)
+
+    return _sample(measure, budget)
 
 
 def end_to_end_latency(context: Context, inputs: Mapping[str, Array], budget: Budget) -> Latency:

@@ -18,12 +18,12 @@ from camshaft.builder.options import BuildOptions
 from camshaft.builder.profiles import make_profiles
 from camshaft.builder.targets import Targets, choose_targets
 from camshaft.core.version import __version__
-from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents, Provenance
 from camshaft.engine.plan import Plan
 from camshaft.engine.profile import Profile
 from camshaft.graph.cleaning import clean
-from camshaft.graph.loading import ModelSource, load_model, serialise, source_sha256
+from camshaft.graph.loading import ModelSource, load_model, source_sha256
+from camshaft.graph.packing import pack
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.modes import find_precision
 from camshaft.runtime.devices import CPU
@@ -43,13 +43,15 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
         portable = clean(original)
         tolerance = tolerance_for(precision.name, portable)
         precision.apply(portable)
+        message, weights = pack(portable)
         unchecked = dict.fromkeys((CPU, *targets), "the check was turned off")
         contents = Contents(
             precision=precision.name,
             inputs=inputs,
             outputs=outputs,
             profiles=profiles,
-            portable=Blob(serialise(portable)),
+            portable=message,
+            portable_weights=weights,
             plans=(),
             provenance=Provenance(
                 _versions(targets), source_sha256(original), checks=(), unchecked=unchecked
@@ -59,24 +61,31 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
             network=options.network,
         )
 
+    def compile_for(graph: ir.Model, chosen: Targets) -> tuple[Plan, ...]:
+        return tuple(_compile(graph, profiles, chosen, options))
+
     # The reference goes first, so that a shape that the model cannot take fails before minutes of tuning.
     checker = None
     if options.check:
         with _timed("Ran the reference"):
-            checker = Checker(original, contents, targets, options.check_inputs, tolerance)
+            checker = Checker(original, contents, targets, options.check_inputs, tolerance, compile_for)
 
-    contents = dataclasses.replace(contents, plans=tuple(_compile(portable, profiles, targets, options)))
+    contents = dataclasses.replace(contents, plans=compile_for(portable, targets))
     return contents if checker is None else dataclasses.replace(contents, provenance=checker.check(contents))
 
 
 def _compile(
     model: ir.Model, profiles: tuple[Profile, ...], targets: Targets, options: BuildOptions
 ) -> Iterator[Plan]:
-    if not targets:
-        return
-    # Triton is slow to import, and exists on Linux only.
-    from camshaft.compiler.pipeline import CompileOptions, compile_model
+    # The compiler is slow to import.
+    from camshaft.compiler.pipeline import CompileOptions, compile_model, find_blockers, report_blockers
 
+    if not targets and (options.strict or not options.check):
+        # Nothing is compiled. Lowering still finds the nodes with no GPU code, and baked-in sizes.
+        for profile in profiles:
+            blockers = find_blockers(model, profile)
+            if options.strict:
+                report_blockers(blockers, strict=True)
     settings = CompileOptions(
         allow_tf32=find_precision(options.precision).allows_tf32,
         workspace_bytes=options.workspace_bytes,

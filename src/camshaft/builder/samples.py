@@ -40,6 +40,8 @@ def is_mask(name: str) -> bool:
 def _generate(
     info: TensorInfo, shape: tuple[int, ...], random: np.random.Generator, rows: int | None
 ) -> Array:
+    if info.dtype is DType.STRING:
+        return np.asarray(random.integers(0, 10, shape)).astype(str)  # Digits are both words and numbers.
     if rows is not None:
         return random.integers(0, rows, shape)
     if is_mask(info.name) and shape:

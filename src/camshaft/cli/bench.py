@@ -66,3 +66,5 @@ def _print_report(report: dict[str, Any]) -> None:
             rate = "-" if timing["images_per_second"] is None else f"{timing['images_per_second']:,.1f}"
             rows.append([label, *(f"{ms:.3f}" for ms in timing["latency_ms"].values()), rate, timing["runs"]])
     print_table(rows, f"Milliseconds for a batch of {report['batch']}")
+    if report["gpu"] and not report["device_time"]:
+        log.info("There is no device time, because the engine leaves nodes to the CPU.")

@@ -29,10 +29,10 @@ def read_arrays(path: str) -> dict[str, Array]:
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.", _HOW_TO_SAVE) from error
     except (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError) as error:
-        fault = (
-            "holds Python objects" if "allow_pickle" in str(error) else "is not a whole .npz file of arrays"
-        )
-        raise FileError(f"{path} {fault}.", _HOW_TO_SAVE) from error
+        if "allow_pickle" in str(error):
+            remedy = "Save only arrays of numbers, and strings as `array.astype(str)`."
+            raise FileError(f"{path} holds Python objects.", remedy) from error
+        raise FileError(f"{path} is not a whole .npz file of arrays.", _HOW_TO_SAVE) from error
     # The format has no name for bfloat16, and stores it as two raw bytes.
     return {name: a.view(DType.BFLOAT16.numpy) if a.dtype == "V2" else a for name, a in arrays.items()}
 
@@ -42,7 +42,8 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array, allow_pickle=False)
+                is_text = array.dtype == DType.STRING.numpy
+                np.save(entry, array.astype(str) if is_text else array, allow_pickle=False)
 
 
 def check_destination(path: str, *sources: str | None) -> None:

@@ -28,7 +28,7 @@ def inspect(
     max_shapes: options.MaxShapesFlag = None,
     as_json: options.JsonFlag = False,
 ) -> None:
-    """Show what an engine holds, or what would stop a model from building."""
+    """Show what an engine holds, or which of a model's nodes cannot run on a GPU."""
     ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
     if _is_model(path):
         with needs_builder("Inspecting a model"):
@@ -109,6 +109,8 @@ def _print_target(name: str, target: dict[str, Any]) -> None:
     tuning = f"tuned on {target['tuned_on']}" if target["tuned_on"] else "tactics not all measured"
     memory = f"arena {format_bytes(target['arena_bytes'])}, weights {format_bytes(target['weight_bytes'])}"
     print_table(rows, f"{name}: {len(rows)} launches at the opt shape, {memory}, {tuning}")
+    if target["host_nodes"]:
+        print_table(((node,) for node in target["host_nodes"]), f"{name}: nodes left to the CPU")
 
 
 def _print_model(report: dict[str, Any]) -> None:
@@ -119,5 +121,8 @@ def _print_model(report: dict[str, Any]) -> None:
     if report["blockers"] is None:
         print_table(((line,) for line in report["not_examined"].splitlines()), "Blockers were not looked for")
     else:
-        rows = [(blocker["node"], blocker["op"], blocker["reason"]) for blocker in report["blockers"]]
+        rows = [
+            (b["node"], b["op"], "runs on the CPU" if b["runs_on_host"] else "stops the build", b["reason"])
+            for b in report["blockers"]
+        ]
         print_table(rows, "Blockers" if rows else "No blockers: every node can run on a GPU.")

@@ -19,6 +19,7 @@ def run(
 ) -> None:
     """Run an engine once on arrays from a file."""
     check_destination(outputs, engine, inputs)
-    results = api.load(engine).run(read_arrays(inputs), device)
+    loaded = api.load(engine)
+    results = loaded.run(read_arrays(inputs), device)
     write_arrays(outputs, results)
-    print_table((name, array.dtype, format_shape(array.shape)) for name, array in results.items())
+    print_table((info.name, info.dtype, format_shape(results[info.name].shape)) for info in loaded.outputs)

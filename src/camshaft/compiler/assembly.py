@@ -17,6 +17,7 @@ from camshaft.compiler.tuning.tuner import Contest
 from camshaft.core.index import at_capacity, counts_in
 from camshaft.engine.blob import Blob
 from camshaft.engine.plan import HostStep, Launch, Plan, Port, Program, Space, Tally, Transfer, Variant
+from camshaft.graph.packing import LARGEST_MESSAGE
 
 
 def assemble(
@@ -62,12 +63,17 @@ def assemble(
 
 
 def _sessions(calls: Iterable[BoundCall]) -> list[list[BoundCall]]:
-    """Neighbouring calls share an ONNX Runtime session, unless one downloads what another uploads."""
-    sessions: list[list[BoundCall]] = [[]]
+    """Neighbouring calls share a model while they fit, unless one downloads what another uploads."""
+    sessions: list[list[BoundCall]] = []
+    room = 0
     for bound in calls:
-        if any(tensor in bound.call.inputs for earlier in sessions[-1] for tensor in earlier.uploads):
+        assert isinstance(bound.call.op, HostCall)
+        nbytes = bound.call.op.model.ByteSize()
+        if nbytes > room or any(t in bound.call.inputs for earlier in sessions[-1] for t in earlier.uploads):
             sessions.append([])
+            room = LARGEST_MESSAGE
         sessions[-1].append(bound)
+        room -= nbytes
     return sessions
 
 

@@ -22,7 +22,14 @@ from camshaft.engine.plan import Plan
 from camshaft.engine.profile import Profile
 from camshaft.runtime.cuda.driver import Gpu
 
-__all__ = ["Blocker", "CompileOptions", "compile_for_emulator", "compile_model", "find_blockers"]
+__all__ = [
+    "Blocker",
+    "CompileOptions",
+    "compile_for_emulator",
+    "compile_model",
+    "find_blockers",
+    "report_blockers",
+]
 log = logging.getLogger(__name__)
 
 
@@ -73,7 +80,7 @@ def _prepare(
     model: ir.Model, profile: Profile, target: Target, options: CompileOptions
 ) -> tuple[Partition, dict[str, list[Contest]]]:
     lowered = lower_model(model, profile, options.allow_tf32)
-    _report(lowered.blockers, options.strict)
+    report_blockers(lowered.blockers, options.strict)
     rewrite(lowered.graph)
     parts = partition(lowered.graph, profile)
     points = [parts.graph.with_full_counts(sizes) for sizes in profile.points]
@@ -85,7 +92,7 @@ def _prepare(
     return parts, contests
 
 
-def _report(blockers: Sequence[Blocker], strict: bool) -> None:
+def report_blockers(blockers: Sequence[Blocker], strict: bool) -> None:
     if not all(blocker.runs_on_host for blocker in blockers):
         raise UnsupportedError(
             f"These nodes cannot run on the GPU:\n{_listed(blockers)}",

@@ -59,3 +59,5 @@ class Contents:
     labels: tuple[str, ...] | None = None
     network: str | None = None
     """The network name that the spec gave, such as `classification_pyt`."""
+    portable_weights: tuple[Blob, ...] = ()
+    """The larger weights of `portable`, which names them as the external files `0`, `1` and so on."""

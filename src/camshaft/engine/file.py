@@ -1,14 +1,16 @@
 """The engine file: a preamble, a JSON header and aligned blobs. `docs/engine-format.md` specifies it."""
 
 import functools
-import hashlib
 import json
 import mmap
 import struct
 import zlib
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from camshaft.core import codec
 from camshaft.core.errors import EngineError, FileError
@@ -36,15 +38,18 @@ class Extent:
 
 def write_engine(contents: Contents, path: PathLike) -> None:
     """Write `contents` to `path`, whole or not at all. Equal contents give equal bytes."""
-    numbers: dict[bytes, int] = {}
+    numbers: dict[tuple[int, int], list[int]] = defaultdict(list)
     stored: list[tuple[Extent, memoryview]] = []
 
     def store(blob: Blob) -> dict[str, int]:
         content = blob.read()
-        number = numbers.setdefault(hashlib.sha256(content).digest(), len(stored))
+        checksum = zlib.crc32(content)
+        alike = numbers[blob.size, checksum]
+        number = next((other for other in alike if np.array_equal(stored[other][1], content)), len(stored))
         if number == len(stored):
+            alike.append(number)
             offset = aligned(stored[-1][0].offset + stored[-1][0].size) if stored else 0
-            stored.append((Extent(offset, blob.size, zlib.crc32(content)), content))
+            stored.append((Extent(offset, blob.size, checksum), content))
         return {"blob": number}
 
     document = {"contents": codec.encode(contents, store), "blobs": [codec.encode(e) for e, _ in stored]}

@@ -43,6 +43,11 @@ def is_plain(dtype: ir.DataType) -> bool:
     return dtype.numpy().kind in "biuf" and dtype.numpy().isbuiltin == 1
 
 
+def holds_maps(kind: onnx.TypeProto) -> bool:
+    """onnx-ir has no form for such a type."""
+    return kind.HasField("map_type") or kind.sequence_type.elem_type.HasField("map_type")
+
+
 def infer(proto: onnx.ModelProto, *, strict: bool = False) -> dict[str, onnx.TypeProto]:
     """The type of every value in the main graph that has one, by name."""
     graph = onnx.shape_inference.infer_shapes(proto, check_type=strict, strict_mode=strict).graph
@@ -56,4 +61,6 @@ def infer_types(model: ir.Model, *, strict: bool = False) -> None:
     types = infer(skeleton(model, graph, graph.inputs, graph.initializers.values(), []), strict=strict)
     for value in all_values(model):
         if value.type is None and value.graph is graph and value.name in types:
+            if holds_maps(types[value.name]):
+                continue
             value.type = ir.serde.deserialize_type_proto_for_type(types[value.name])

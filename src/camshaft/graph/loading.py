@@ -6,63 +6,75 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import EncodeError
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
-from camshaft.core.errors import OptionError, UnsupportedError
+from camshaft.core.errors import ModelError, OptionError, UnsupportedError
 from camshaft.core.files import PathLike
 from camshaft.graph.editing import all_values, name_nodes
+from camshaft.graph.inference import holds_maps
 from camshaft.graph.opsets import settle_versions, upgrade_old_opset
+from camshaft.graph.packing import pack
 from camshaft.graph.plugins.expansion import expand_plugins
-from camshaft.graph.reading import parse_model, read_model_file
+from camshaft.graph.reading import is_model, parse_model, read_model_file
 from camshaft.graph.validation import invalid, validate
 from camshaft.graph.weights import load_weights
 
 ModelSource = PathLike | onnx.ModelProto | ir.Model
 
 _DIGEST = "camshaft.sha256"
-_LARGEST_MESSAGE = 2**31 - 1
 
 
 def load_model(source: ModelSource) -> ir.Model:
     """The source is never modified. A model that this function returned comes back as it is."""
     if isinstance(source, ir.Model):
-        return source if _DIGEST in source.meta else _load(serialise(source), None)
+        return source if _DIGEST in source.meta else _load_message(ir.to_proto(source))
     if isinstance(source, onnx.ModelProto):
-        return _load(serialise(source), None)
+        return _load_message(source)
     if not isinstance(source, str | os.PathLike):
         raise OptionError(
             f"A model cannot be of type {type(source).__name__}.",
             "Give the path of an .onnx file, or an onnx.ModelProto.",
         )
-    path = Path(source).expanduser()
-    return _load(read_model_file(path), path)
+    return _load_file(Path(source).expanduser())
 
 
 def source_sha256(model: ir.Model) -> str:
-    """The SHA-256 of the file or message that `load_model` read."""
+    """The SHA-256 of the file that `load_model` read, or else of the model as loaded."""
     return str(model.meta[_DIGEST])
 
 
-def serialise(model: ir.Model | onnx.ModelProto) -> bytes:
-    proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
-    too_large = UnsupportedError(
-        "Models of more than 2 GB are not supported.", "Split the model, or export it with FP16 weights."
-    )
-    try:
-        content: bytes = proto.SerializeToString(deterministic=True)
-    except (EncodeError, ValueError):
-        raise too_large from None
-    if len(content) > _LARGEST_MESSAGE:
-        raise too_large
-    return content
+def _load_file(path: Path) -> ir.Model:
+    content = read_model_file(path)
+    proto, digest = parse_model(content, str(path)), hashlib.sha256(content).hexdigest()
+    del content  # It may be 2 GB.
+    model = _load(proto, path)
+    model.meta[_DIGEST] = digest
+    return model
 
 
-def _load(content: bytes, path: Path | None) -> ir.Model:
+def _load_message(proto: onnx.ModelProto) -> ir.Model:
+    if not is_model(proto):
+        raise ModelError("The model has no graph, or no IR version.", "Export it to ONNX again.")
+    model = _load(proto, None)
+    message, weights = pack(model)  # `proto` may be too large to serialise.
+    digest = hashlib.sha256(message.read())
+    for blob in weights:
+        digest.update(blob.read())
+    model.meta[_DIGEST] = digest.hexdigest()
+    return model
+
+
+def _load(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
     name = "The model" if path is None else str(path)
-    proto = upgrade_old_opset(parse_model(content, name), name)
+    proto = upgrade_old_opset(proto, name)
     if proto.graph.sparse_initializer:
         raise UnsupportedError(f"{name} has sparse initialisers.", "Export it with dense weights.")
+    for info in (*proto.graph.input, *proto.graph.output):
+        if holds_maps(info.type):
+            raise UnsupportedError(
+                f"{name} has maps in {info.name!r}, and an engine takes and gives only tensors.",
+                "Export it with tensors there; in skl2onnx, with `options={'zipmap': False}`.",
+            )
     try:
         model = ir.from_proto(proto)
     except ir.serde.SerdeError as error:
@@ -77,7 +89,6 @@ def _load(content: bytes, path: Path | None) -> ir.Model:
     validate(model, name)
     if expand_plugins(model):
         validate(model, name)
-    model.meta[_DIGEST] = hashlib.sha256(content).hexdigest()
     return model
 
 

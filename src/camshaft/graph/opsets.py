@@ -7,7 +7,9 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from camshaft.core.errors import ModelError
+from camshaft.engine.blob import Blob
 from camshaft.graph.editing import roots, schema_of
+from camshaft.graph.packing import pack, parse, serialise, unpack
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 26
@@ -56,5 +58,7 @@ def _under_newest_opset(model: ir.Model) -> ir.Model:
     elif not model.functions:
         # If an operator has no older form, a newer ONNX Runtime may still take the model as it is.
         with contextlib.suppress(*_CONVERSION_ERRORS):
-            return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), NEWEST_OPSET))
+            message, weights = pack(model)
+            older = onnx.version_converter.convert_version(parse(message), NEWEST_OPSET)
+            return unpack(Blob(serialise(older)), weights)
     return model

@@ -37,14 +37,18 @@ def read_model_file(path: Path) -> bytes:
         ) from error
 
 
+def is_model(proto: onnx.ModelProto) -> bool:
+    """Protocol buffers have no magic number, and parse many other files as a model with no graph."""
+    return bool(proto.HasField("graph") and proto.ir_version > 0)
+
+
 def parse_model(content: bytes, name: str) -> onnx.ModelProto:
     """The model in `content`. Messages call it `name`."""
     try:
         proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         proto = onnx.ModelProto()
-    # Protocol buffers have no magic number, and parse many other files as a model with no graph.
-    if proto.HasField("graph") and proto.ir_version > 0:
+    if is_model(proto):
         return proto
     if not content:
         raise ModelError(f"{name} is empty.", _EXPORT_AGAIN)

@@ -1,5 +1,7 @@
 """A model's inputs and outputs."""
 
+import contextlib
+
 import onnx_ir as ir
 
 from camshaft.core.dtypes import DType
@@ -20,16 +22,20 @@ def outputs_of(model: ir.Model) -> tuple[TensorInfo, ...]:
 
 def _describe(value: ir.Value, role: str) -> TensorInfo:
     assert value.name is not None
-    try:
-        if not isinstance(value.type, ir.TensorType):
-            raise TypeError
-        dtype = DType.of(value.type.dtype.numpy())
-    except (TypeError, UnsupportedError):
-        raise UnsupportedError(
-            f"The {role} {value.name!r} has {f'type {value.type!r}' if value.type else 'no type'}.",
-            f"An engine's {role}s are tensors of one of these types: {', '.join(DType)}.",
-        ) from None
+    dtype = _dtype_of(value, role)
     if value.shape is None:
         return TensorInfo(value.name, dtype, None)
     shape = tuple(n if isinstance(n, int) else str(n.value or UNNAMED_AXIS) for n in value.shape)
     return TensorInfo(value.name, dtype, shape)
+
+
+def _dtype_of(value: ir.Value, role: str) -> DType:
+    if value.type == ir.TensorType(ir.DataType.STRING):
+        return DType.STRING
+    if isinstance(value.type, ir.TensorType):
+        with contextlib.suppress(TypeError, UnsupportedError):
+            return DType.of(value.type.dtype.numpy())
+    raise UnsupportedError(
+        f"The {role} {value.name!r} has {f'type {value.type!r}' if value.type else 'no type'}.",
+        f"An engine's {role}s are tensors of one of these types: {', '.join(DType)}.",
+    )

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import InputError
 from camshaft.core.index import Dim, Symbol, Var, bounds
 from camshaft.core.shapes import Shape, format_shape
@@ -28,12 +29,27 @@ def bind(contents: Contents, inputs: Mapping[str, Tensor]) -> tuple[int, dict[Va
     check_names(contents, inputs)
     for info in contents.inputs:
         given = inputs[info.name].dtype
-        if given != info.dtype.numpy and given.name != info.dtype:
+        if info.dtype is DType.STRING:
+            _check_strings(info.name, inputs[info.name])
+        elif given != info.dtype.numpy and given.name != info.dtype:
             raise InputError(
                 f"Input {info.name!r} is {given.name}, but the engine takes {info.dtype}.",
                 f"Convert it first, for example with `.astype('{info.dtype}')`.",
             )
     return bind_shapes(contents, {name: tensor.shape for name, tensor in inputs.items()})
+
+
+def host_array(name: str, value: Any) -> Array:
+    """Input `name` as an array. NumPy's string types become objects, as ONNX Runtime gives them."""
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Input {name!r} cannot be read as an array: {error}",
+            "Pass a NumPy array, or a tensor that supports DLPack.",
+        ) from error
+    return array.astype(object) if array.dtype.kind in "TU" else array
 
 
 def bind_shapes(contents: Contents, shapes: Shapes) -> tuple[int, dict[Var, int]]:
@@ -71,6 +87,18 @@ def check_names(contents: Contents, names: Collection[str]) -> None:
 def format_range(shape: Shape) -> str:
     """The shapes that a profile allows: `(1..32)x3x224x224`."""
     return format_shape(low if low == high else f"({low}..{high})" for low, high in map(bounds, shape))
+
+
+def _check_strings(name: str, tensor: Tensor) -> None:
+    """ONNX Runtime would take any object's `str()` for its text."""
+    strangers = [tensor.dtype.name]
+    if isinstance(tensor, np.ndarray) and tensor.dtype == DType.STRING.numpy:
+        strangers = [type(item).__name__ for item in tensor.flat if not isinstance(item, str)]
+    if strangers:
+        raise InputError(
+            f"Input {name!r} holds {strangers[0]}, but the engine takes strings.",
+            "Pass an array of `str`. Bytes must be decoded first.",
+        )
 
 
 def _sizes(contents: Contents, profile: Profile, shapes: Shapes) -> dict[Var, int]:

@@ -4,13 +4,10 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-import numpy as np
-
-from camshaft.core.dtypes import Array
 from camshaft.core.errors import DeviceError, InputError
 from camshaft.engine.contents import Contents
 from camshaft.runtime import devices
-from camshaft.runtime.binding import bind
+from camshaft.runtime.binding import bind, host_array
 from camshaft.runtime.cpu import CpuRunner
 from camshaft.runtime.cuda import dlpack
 from camshaft.runtime.cuda.runner import CudaRunner
@@ -67,21 +64,10 @@ class Context:
     def _accept(self, name: str, value: object) -> Any:
         index = dlpack.gpu_holding(value)
         if index is None:
-            return _host_array(name, value)
+            return host_array(name, value)
         if not isinstance(self._runner, CudaRunner) or self._runner.stream.gpu.index != index:
             raise InputError(
                 f"Input {name!r} is on cuda:{index}, but the engine is running on {self._device}.",
                 f"Move the tensor, or run with device='cuda:{index}'.",
             )
         return dlpack.borrow(name, value, self._runner.stream)
-
-
-def _host_array(name: str, value: Any) -> Array:
-    try:
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Input {name!r} cannot be read as an array: {error}",
-            "Pass a NumPy array, or a tensor that supports DLPack.",
-        ) from error

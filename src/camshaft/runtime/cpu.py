@@ -14,7 +14,9 @@ from camshaft.runtime.sharing import shared
 class CpuRunner:
     def __init__(self, contents: Contents) -> None:
         self._session = shared(
-            contents, "cpu", lambda: open_for_engine(bytes(contents.portable.read()), "this engine")
+            contents,
+            "cpu",
+            lambda: open_for_engine("this engine", contents.portable, contents.portable_weights),
         )
         self._dtypes = {info.name: info.dtype.numpy for info in contents.inputs}
 

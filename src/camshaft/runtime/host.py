@@ -15,7 +15,7 @@ class HostSessions:
         from_kernels = {port.name for port in plan.outputs}
         self.outputs = [name for name in outputs if name not in from_kernels]
         self._sessions = [
-            open_for_engine(bytes(step.model.read()), f"node {step.nodes[0]!r}, which has no GPU code,")
+            open_for_engine(f"node {step.nodes[0]!r}, which has no GPU code,", step.model)
             for step in plan.host_steps
         ]
         self._reads = [[port.name for port in session.get_inputs()] for session in self._sessions]

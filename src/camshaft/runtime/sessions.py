@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from camshaft.core.dtypes import Array, DType
-from camshaft.core.errors import DeviceError, InputError
+from camshaft.core.errors import DeviceError, EngineError, InputError
+from camshaft.engine.blob import Blob
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -21,8 +22,13 @@ _ONNX_BFLOAT16 = 16
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
-def open_session(model: bytes | str, *, optimise: bool = True) -> onnxruntime.InferenceSession:
-    """A CPU session for a serialised model or a path. ONNX Runtime's own errors pass through."""
+def open_session(
+    model: Blob | bytes | str, weights: Sequence[Blob] = (), *, optimise: bool = True
+) -> onnxruntime.InferenceSession:
+    """A CPU session for a serialised model or a path. ONNX Runtime's own errors pass through.
+
+    `weights` are the model's external files `0`, `1` and so on. The session keeps its own copy.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -33,15 +39,23 @@ def open_session(model: bytes | str, *, optimise: bool = True) -> onnxruntime.In
     options.add_session_config_entry("session.x64quantprecision", "1")
     # Between runs, its threads would otherwise spin on the cores that decode the next batch.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if weights:
+        names = [str(number) for number in range(len(weights))]
+        options.add_external_initializers_from_files_in_memory(
+            names, [blob.read() for blob in weights], [blob.size for blob in weights]
+        )
+    source = bytes(model.read()) if isinstance(model, Blob) else model
     return onnxruntime.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        source, options, providers=["CPUExecutionProvider"], enable_fallback=False
     )
 
 
-def open_for_engine(model: bytes, subject: str) -> onnxruntime.InferenceSession:
+def open_for_engine(subject: str, model: Blob, weights: Sequence[Blob] = ()) -> onnxruntime.InferenceSession:
     """As `open_session`, with errors for the user of an engine. They call the model `subject`."""
     try:
-        return open_session(model)
+        return open_session(model, weights)
+    except EngineError:
+        raise
     except ImportError as error:
         raise DeviceError(
             f"Running {subject} on the CPU needs ONNX Runtime, which is not installed.",

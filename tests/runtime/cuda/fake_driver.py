@@ -10,6 +10,7 @@ import enum
 import functools
 import gc
 import itertools
+import json
 import sys
 import threading
 import types
@@ -17,6 +18,10 @@ import types
 import numpy as np
 import pytest
 
+from camshaft.compiler.codegen.source import generate
+from camshaft.compiler.emulator.interpreter import interpret
+from camshaft.compiler.kernel import Definition
+from camshaft.core import codec
 from camshaft.runtime.cuda import driver, library
 
 Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_OUT_OF_MEMORY": 2})
@@ -35,6 +40,15 @@ def add(scaled, bias, y, counter, batch):
     floats(y, batch)[:] = (
         floats(scaled, batch) + floats(bias, batch) + ctypes.c_int.from_address(counter).value
     )
+
+
+def interpreted(source, blocks, parameters):
+    """A generated kernel, on buffers whose ends are not known."""
+    slots = (ctypes.c_void_p * (len(source.pointers) + len(source.sizes))).from_address(parameters)
+    values = [ctypes.c_uint64.from_address(slot).value for slot in slots]
+    pointers, sizes = values[: len(source.pointers)], values[len(source.pointers) :]
+    buffers = [np.frombuffer((ctypes.c_char * (1 << 24)).from_address(at), np.uint8) for at in pointers]
+    return functools.partial(interpret, source, blocks, buffers, sizes)
 
 
 class Names:
@@ -154,6 +168,9 @@ class FakeDriver:
         return self._create("module", image)
 
     def _cuModuleGetFunction(self, module, name):
+        if self.live[module][1].startswith(b"{"):
+            source = generate(codec.decode(Definition, json.loads(self.live[module][1])))
+            return types.SimpleNamespace(source=source)
         assert self.live[module][1] == b"cubin of " + name
         return types.SimpleNamespace(kernel={b"scale": scale, b"add": add}[name], shared_limit=48 << 10)
 
@@ -165,6 +182,9 @@ class FakeDriver:
 
     def _cuLaunchKernel(self, function, *arguments):
         blocks, *_, shared_bytes, stream, parameters, _ = arguments
+        if hasattr(function, "source"):
+            self._enqueue(stream, interpreted(function.source, blocks, parameters))
+            return
         assert blocks > 0 and shared_bytes <= function.shared_limit
         count = function.kernel.__code__.co_argcount
         *slots, size, hidden, also_hidden = (ctypes.c_void_p * (count + 2)).from_address(parameters)

@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +16,7 @@ from camshaft.analysis.benchmark import benchmark, random_inputs
 from camshaft.analysis.timing import Budget
 from camshaft.core.errors import DeviceError, InputError
 from camshaft.engine.file import read_engine
-from camshaft.runtime.cuda import driver
+from camshaft.runtime.cuda import driver, library
 
 pytestmark = pytest.mark.gpu
 
@@ -113,18 +114,31 @@ def test_threads_with_their_own_contexts_and_with_the_engines(engine):
         assert all(pool.map(work, range(8)))
 
 
-def test_dropped_engines_give_their_memory_back(path):
-    def cycle():
+def test_dropped_engines_give_their_memory_back(path, monkeypatch):
+    """Counts this process's handles: the card's free memory depends on whoever else is using it."""
+    releases = {
+        "cuMemAlloc": "cuMemFree",
+        "cuMemHostAlloc": "cuMemFreeHost",
+        "cuModuleLoadData": "cuModuleUnload",
+        "cuGraphInstantiate": "cuGraphExecDestroy",
+        "cuStreamCreate": "cuStreamDestroy",
+    }
+    succeeded, call = Counter(), library.call
+
+    def counted(name, *arguments):
+        result = call(name, *arguments)
+        succeeded[name] += 1
+        return result
+
+    gc.collect()
+    monkeypatch.setattr(library, "call", counted)
+    for _ in range(5):
         engine = camshaft.load(path)
         for _ in range(3):
             engine.run({"x": sample(100)}, "cuda")
-
-    cycle()
-    gc.collect()
-    before = driver.gpus()[0].free_bytes()
-    for _ in range(300):
-        cycle()
-    assert before - driver.gpus()[0].free_bytes() <= 4 << 20
+        del engine
+    for made, released in releases.items():
+        assert succeeded[made] == succeeded[released] >= 5, made
 
 
 def test_torch_tensors_stay_on_the_gpu_and_outputs_are_kept(engine, torch):

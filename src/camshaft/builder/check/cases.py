@@ -17,7 +17,7 @@ from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import Contents
 from camshaft.engine.profile import Profile
 from camshaft.graph.editing import op_of
-from camshaft.runtime.binding import bind
+from camshaft.runtime.binding import bind, host_array
 
 _CPU_GROWTH = 2
 """On the CPU no tactic depends on size, so each size only grows by this much, where it can."""
@@ -60,7 +60,7 @@ def given_cases(contents: Contents, check_inputs: CheckInputs | None) -> list[Ca
         )
     cases = []
     for batch in batches:
-        arrays = {name: np.asarray(array, order="C") for name, array in batch.items()}
+        arrays = {name: np.asarray(host_array(name, array), order="C") for name, array in batch.items()}
         try:
             profile, sizes = bind(contents, arrays)
         except InputError as error:

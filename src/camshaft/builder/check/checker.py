@@ -5,20 +5,25 @@ import dataclasses
 import functools
 import logging
 import time
+from collections.abc import Callable
 
 import onnx_ir as ir
 
 from camshaft.builder.check.conditioning import is_ill_conditioned
 from camshaft.builder.check.expectations import Expectations, expect
+from camshaft.builder.check.picks import PickFollower
 from camshaft.builder.check.trial import Outcome, run_trials
 from camshaft.builder.options import CheckInputs
 from camshaft.builder.targets import Targets
 from camshaft.core.errors import CheckError, UnsupportedError
 from camshaft.engine.contents import Contents, Provenance
+from camshaft.engine.plan import Plan
+from camshaft.graph.packing import pack
+from camshaft.graph.signature import outputs_of
 from camshaft.runtime.cpu import CpuRunner
-from camshaft.runtime.cuda.driver import Gpu
 from camshaft.runtime.cuda.runner import CudaRunner
 from camshaft.runtime.devices import CPU
+from camshaft.runtime.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +38,10 @@ class Checker:
         targets: Targets,
         check_inputs: CheckInputs | None,
         tolerance: float,
+        compile_for: Callable[[ir.Model, Targets], tuple[Plan, ...]],
     ) -> None:
         """Runs the reference. `contents` needs no plans yet."""
-        self._original, self._targets = original, targets
+        self._original, self._targets, self._compile = original, targets, compile_for
         self._present: Targets = {target: gpu for target, gpu in targets.items() if gpu} or {CPU: None}
         on_gpu = CPU not in self._present
         self._expect = functools.partial(expect, original, contents, check_inputs, tolerance, on_gpu=on_gpu)
@@ -75,24 +81,34 @@ class Checker:
         return dataclasses.replace(contents.provenance, checks=checks, unchecked=unchecked)
 
     def _run(self, contents: Contents, expectations: Expectations) -> dict[str, Outcome]:
-        return {
-            backend: _run_on(contents, backend, gpu, expectations) for backend, gpu in self._present.items()
-        }
+        return {backend: self._run_on(backend, contents, expectations) for backend in self._present}
 
+    def _run_on(self, backend: str, contents: Contents, expectations: Expectations) -> Outcome:
+        if not expectations.trials:
+            return Outcome((), expectations.gap)
+        gpu = self._present[backend]
+        started, device = time.perf_counter(), gpu.name if gpu else CPU
+        with contextlib.ExitStack() as runners:
 
-def _run_on(contents: Contents, backend: str, gpu: Gpu | None, expectations: Expectations) -> Outcome:
-    if not expectations.trials:
-        return Outcome((), expectations.gap)
-    started, device = time.perf_counter(), gpu.name if gpu else CPU
-    with contextlib.closing(CudaRunner.for_engine(contents, gpu) if gpu else CpuRunner(contents)) as runner:
-        outcome = run_trials(runner, expectations, backend, device, contents.precision)
-    if outcome.passed:
-        worst = max(outcome.passed, key=lambda check: check.error)
-        log.info(
-            "Checked on %s in %.1f s: relative error %.1e, tolerance %.0e.",
-            device,
-            time.perf_counter() - started,
-            worst.error,
-            worst.tolerance,
-        )
-    return outcome
+            def start(engine: Contents) -> Runner:
+                runner: Runner = CudaRunner.for_engine(engine, gpu) if gpu else CpuRunner(engine)
+                return runners.enter_context(contextlib.closing(runner))
+
+            def start_twin(model: ir.Model) -> Runner:
+                message, weights = pack(model)
+                plans = self._compile(model, {backend: gpu}) if gpu else ()
+                twin = dataclasses.replace(contents, portable=message, portable_weights=weights)
+                return start(dataclasses.replace(twin, outputs=outputs_of(model), plans=plans))
+
+            follower = PickFollower(self._original, contents, start_twin)
+            outcome = run_trials(start(contents), expectations, follower, backend, device, contents.precision)
+        if outcome.passed:
+            worst = max(outcome.passed, key=lambda check: check.error)
+            log.info(
+                "Checked on %s in %.1f s: relative error %.1e, tolerance %.0e.",
+                device,
+                time.perf_counter() - started,
+                worst.error,
+                worst.tolerance,
+            )
+        return outcome

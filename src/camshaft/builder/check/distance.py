@@ -16,7 +16,7 @@ def by_sample(array: Array, batch: int) -> Array:
 
 
 def is_float(array: Array) -> bool:
-    return DType.of(array.dtype).is_float
+    return array.dtype != DType.STRING.numpy and DType.of(array.dtype).is_float
 
 
 def differences(actual: Array, expected: Array) -> Array:
@@ -30,7 +30,9 @@ def differences(actual: Array, expected: Array) -> Array:
 
 
 def finite(array: Array) -> Array:
-    """As float64, with zeros for NaN and infinity."""
+    """As float64, with zeros for NaN, infinity and strings."""
+    if array.dtype == DType.STRING.numpy:
+        return np.zeros(array.shape)
     return np.nan_to_num(array.astype(np.float64), copy=False, nan=0.0, posinf=0.0, neginf=0.0)
 
 

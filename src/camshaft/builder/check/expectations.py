@@ -77,7 +77,8 @@ def expect(
 
 def _run(reference: Reference, case: Case) -> tuple[Case, dict[str, Array]]:
     found = reference.run(case.inputs)
-    if case.origin == "generated" and any(np.isnan(found[name]).any() for name in reference.lineages):
+    floats = (found[name] for name in reference.lineages if is_float(found[name]))
+    if case.origin == "generated" and any(np.isnan(array).any() for array in floats):
         # Roots and logarithms need positive inputs.
         positive = {
             name: np.asarray(np.abs(array)) if is_float(array) else array

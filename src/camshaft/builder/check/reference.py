@@ -10,7 +10,7 @@ from camshaft.builder.check.lineage import trace_outputs
 from camshaft.core.dtypes import Array
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.editing import RANDOM_OPS, constant
-from camshaft.graph.loading import serialise
+from camshaft.graph.packing import pack
 from camshaft.runtime.sessions import gist, open_session, run_session
 
 
@@ -44,7 +44,7 @@ class Reference:
                 value.shape = None  # A stale size would be taken as a fact.
         self._optimised = True
         try:
-            self._session = open_session(serialise(self._model))
+            self._session = open_session(*pack(self._model))
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise Refusal(error) from error
 
@@ -56,6 +56,7 @@ class Reference:
             if not self._optimised:
                 raise Refusal(error) from error
             # Its optimiser renames nodes, and the message must name one of the model's.
-            self._session, self._optimised = open_session(serialise(self._model), optimise=False), False
+            del self._session  # First, as each holds a copy of the weights.
+            self._session, self._optimised = open_session(*pack(self._model), optimise=False), False
             return self.run(inputs)
         return {**self._constants, **inputs, **results}

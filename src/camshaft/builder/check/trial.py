@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from camshaft.builder.check.expectations import Expectations
+from camshaft.builder.check.picks import PickFollower
 from camshaft.core.errors import CheckError, InputError
 from camshaft.core.progress import stage
 from camshaft.engine.contents import Check
@@ -26,7 +27,12 @@ class Outcome:
 
 
 def run_trials(
-    runner: Runner, expectations: Expectations, backend: str, device: str, precision: str
+    runner: Runner,
+    expectations: Expectations,
+    follower: PickFollower,
+    backend: str,
+    device: str,
+    precision: str,
 ) -> Outcome:
     """Raises `CheckError` at the first wrong output."""
     passed, gap = [], expectations.gap
@@ -40,7 +46,7 @@ def run_trials(
                 raise CheckError(
                     f"{failed} it rejected what the reference ran. {error.cause}", remedy
                 ) from error
-            verdicts = judge.judge(outputs)
+            verdicts = follower.reconsider(case, judge, outputs, judge.judge(outputs))
             for name, verdict in verdicts.items():
                 if verdict.fault:
                     raise CheckError(f"{failed} output {name!r} {verdict.fault}.", remedy)

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
 from camshaft.compiler.codegen.programs import definition_of
 from camshaft.compiler.codegen.source import generate
@@ -16,6 +14,7 @@ from camshaft.core.dtypes import Array
 from camshaft.core.shapes import Sizes
 from camshaft.engine.contents import Contents
 from camshaft.engine.plan import Buffer, Plan, Space
+from camshaft.graph.packing import unpack
 from camshaft.runtime.execution import SizedPlan
 from camshaft.runtime.host import HostSessions
 
@@ -44,7 +43,7 @@ class EmulatedRunner:
         contents = self._contents
         if plan := next((plan for plan in contents.plans if plan.profile == profile), None):
             return plan
-        model = ir.from_proto(onnx.load_from_string(bytes(contents.portable.read())))
+        model = unpack(contents.portable, contents.portable_weights)
         options = CompileOptions(allow_tf32=contents.precision == "tf32")
         return compile_for_emulator(model, contents.profiles[profile], profile, options)
 

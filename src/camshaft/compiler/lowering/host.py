@@ -14,6 +14,7 @@ from camshaft.compiler.lowering.scope import Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import UnsupportedError
 from camshaft.core.index import Dim
+from camshaft.core.shapes import Shape
 from camshaft.engine.plan import Port
 from camshaft.graph.editing import sources
 from camshaft.runtime.sessions import open_session
@@ -36,9 +37,10 @@ class Host:
     def holds(self, value: ir.Value) -> bool:
         return value in self._types
 
-    def take_input(self, value: ir.Value) -> None:
+    def take_input(self, value: ir.Value, shape: Shape) -> None:
         """An input of the model that no kernel can read, such as strings."""
-        self._types[value] = ir.serde.serialize_value(value).type
+        assert value.dtype is not None
+        self._types[value] = onnx.helper.make_tensor_type_proto(value.dtype, self._named(shape))
 
     def run(self, node: ir.Node) -> None:
         """Outputs of a plain type and a known shape go back to the GPU. The others stay on the host."""
@@ -84,11 +86,12 @@ class Host:
             self._scope.values[value] = Tensor(p.HostResult(port.name), (call,), port.shape, port.dtype, name)
 
     def _type_of(self, tensor: Tensor) -> onnx.TypeProto:
-        self._extents |= {f"<{extent}>": extent for extent in tensor.shape if not isinstance(extent, int)}
-        shape = [extent if isinstance(extent, int) else f"<{extent}>" for extent in tensor.shape]
-        return onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy), shape
-        )
+        element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy)
+        return onnx.helper.make_tensor_type_proto(element, self._named(tensor.shape))
+
+    def _named(self, shape: Shape) -> list[int | str]:
+        self._extents |= {f"<{extent}>": extent for extent in shape if not isinstance(extent, int)}
+        return [extent if isinstance(extent, int) else f"<{extent}>" for extent in shape]
 
     def _give_shape(self, value: ir.Value, shape: Sequence[Any]) -> Port | None:
         """The value as kernels see it, if they can."""
