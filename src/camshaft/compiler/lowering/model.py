@@ -9,8 +9,8 @@ from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.primitives import Input
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.host import CannotRun, Host
-from camshaft.compiler.lowering.registry import LOWERINGS, NoLowering
-from camshaft.compiler.lowering.scope import Scope
+from camshaft.compiler.lowering.registry import NoLowering
+from camshaft.compiler.lowering.scope import NO_LOWERING, Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import ModelError, UnsupportedError
 from camshaft.core.index import counts_in, evaluate
@@ -98,7 +98,7 @@ class _Lowerer:
         try:
             dtype = DType.of(value.dtype.numpy())
         except UnsupportedError:
-            self.host.take_input(value)
+            self.host.take_input(value, self.profile.shapes[value.name])
             return None
         tensor = self.scope.values[value] = Tensor(
             Input(value.name), (), self.profile.shapes[value.name], dtype
@@ -118,8 +118,8 @@ class _Lowerer:
     def _lower_node(self, node: ir.Node) -> None:
         name = self.assumed.node = node.name or node.op_type
         if not all(map(self._exists, sources(node))):
-            if (node.domain, node.op_type) not in LOWERINGS:
-                self.blockers.append(Blocker(name, node.op_type, "the operator has no lowering"))
+            if not self.scope.knows(node):
+                self.blockers.append(Blocker(name, node.op_type, NO_LOWERING))
             return
         assumed_before = len(self.assumed.conditions)
         try:

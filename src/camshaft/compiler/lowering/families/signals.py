@@ -101,6 +101,8 @@ def cosine_window(node: Node) -> Tensor:
     require(size, "a size that is not negative")
     angles = steps_along((size,), 0, DType.FLOAT64) * math.tau / (size - (not node.get("periodic", 1)))
     mean, *amplitudes = _COSINE_SUMS[node.op]
+    if node.op == "HammingWindow" and node.opset >= 29:
+        mean, amplitudes = node.get("alpha", 0.54), [-node.get("beta", 0.46)]
     waves = (elementwise("cos", angles * order) * amplitude for order, amplitude in enumerate(amplitudes, 1))
     return cast(functools.reduce(Tensor.__add__, waves) + mean, _output_type(node))
 
