@@ -65,6 +65,7 @@ def test_simplifying_keeps_every_value_and_claims_only_what_is_true(tree):
     assert (index.evaluate(expression, GRID) == expected).all()
     low, high = index.bounds(expression)
     assert low <= expected.min() and expected.max() <= high
+    assert np.abs(expected).max() <= index.reach(expression)
     assert not index.never_negative(expression) or expected.min() >= 0
 
 

@@ -326,6 +326,14 @@ def never_negative(value: Dim) -> bool:
     return all(coefficient >= 0 for coefficient in shifted.values())
 
 
+@_memoised
+def reach(value: Dim) -> int:
+    """A bound on `abs(value)`. Unlike `bounds` it sees that `i // n` is small when `i < 4*n`."""
+    low, high = bounds(value)
+    low, high = max(low, bounds(_extreme(value, False))[0]), min(high, bounds(_extreme(value, True))[1])
+    return max(-low, high)
+
+
 def is_within(value: Dim, extent: Dim) -> bool:
     """Whether `0 <= value < extent` can be proved."""
     return never_negative(value) and never_negative(extent - 1 - value)

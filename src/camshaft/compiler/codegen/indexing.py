@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile
 from camshaft.core import index
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, Var, bounds, never_negative
+from camshaft.core.index import Dim, Var, never_negative
 
 _INT32_LIMIT = 2**31 - 2**16
 """With room for the lanes of a last tile, which run past their variable's range."""
@@ -14,8 +14,7 @@ _INT32_LIMIT = 2**31 - 2**16
 
 def integer_type(*values: Dim) -> DType:
     """The type that holds the sum of `values`. Only what can pass 2^31 pays for 64 bits."""
-    reach = sum(max(map(abs, bounds(value))) for value in values)
-    return DType.INT32 if reach < _INT32_LIMIT else DType.INT64
+    return DType.INT32 if sum(map(index.reach, values)) < _INT32_LIMIT else DType.INT64
 
 
 class Indexer:

@@ -31,7 +31,11 @@ def body_of(node: ir.Node, schema: onnx.defs.OpSchema, inputs: Sequence[Value | 
     version = min(schema.context_dependent_function_opset_versions)
     call = ir.serde.serialize_node(node).SerializeToString()
     body = schema.get_context_dependent_function_with_opset_version(version, call, types)
-    return ir.serde.deserialize_function(onnx.FunctionProto.FromString(body)) if body else None
+    if not body:
+        return None
+    function = onnx.FunctionProto.FromString(body)
+    del function.output[len(node.outputs) :]  # It declares optional outputs that it does not make.
+    return ir.serde.deserialize_function(function)
 
 
 def attributes_of(node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, ir.Attr]:

@@ -1,0 +1,57 @@
+"""Every tactic of a template gives the right answer, not only the one that heuristics pick."""
+
+import dataclasses
+
+import pytest
+
+from camshaft.compiler import pipeline
+from camshaft.compiler.codegen.programs import definition_of
+from camshaft.compiler.kernel import Tactic
+from camshaft.compiler.pipeline import CompileOptions
+from camshaft.compiler.tuning.tuner import contests_for
+from camshaft.engine.plan import Space
+from tests.compiler.cases import CASES
+
+FORCED = [
+    ("residual_block", "matmul", Tactic((16, 16, 16), stages=3)),
+    ("residual_block", "matmul", Tactic((128, 32, 64), stages=2)),
+    ("residual_block", "matmul", Tactic((64, 16, 32), splits=2)),
+    ("residual_block", "matmul", Tactic((32, 16, 16), splits=4)),
+    ("split_joins_the_epilogue", "matmul", Tactic((16, 16, 16))),
+    ("grouped_conv", "matmul", Tactic((16, 16, 16), splits=2)),
+    ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((32,))),
+    ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((16, 2))),
+    ("layer_norm_spelt_out_after_a_matmul", "reduction", Tactic((2, 8))),
+    ("softmax_down_a_column", "reduction", Tactic((64, 2))),
+    ("self_attention_with_a_mask", "attention", Tactic((16, 16))),
+    ("self_attention_with_a_mask", "attention", Tactic((128, 64))),
+]
+
+
+@pytest.mark.parametrize("depth", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("name", "kind", "tactic"), FORCED, ids=str)
+def test_a_forced_tactic_is_right(name, kind, tactic, depth, monkeypatch):
+    def forced(kernel, *rest):
+        contests = contests_for(kernel, *rest)
+        return (
+            [dataclasses.replace(c, candidates=[tactic]) for c in contests]
+            if kernel.kind == kind
+            else contests
+        )
+
+    monkeypatch.setattr(pipeline, "contests_for", forced)
+    case = CASES[name]()
+    assert tactic in {definition_of(program).tactic for program in case.plan().programs}
+    case.check(depth)
+
+
+def test_the_workspace_limits_scratch_memory():
+    def scratch_bytes(workspace):
+        case = CASES["deep_product_with_few_tiles"]()
+        case.options = CompileOptions(workspace_bytes=workspace)
+        plan = case.plan()
+        case.check("emulator")
+        return sum(buffer.nbytes for buffer in plan.buffers if buffer.space in (Space.ARENA, Space.COUNTERS))
+
+    assert scratch_bytes(1 << 30) > 0
+    assert scratch_bytes(0) == 0

@@ -1,0 +1,159 @@
+"""The tuner and the timing cache, with a bench whose timings the test dictates."""
+
+import contextlib
+import json
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from camshaft.compiler import pipeline
+from camshaft.compiler.codegen.cubins import Binary
+from camshaft.compiler.codegen.programs import definition_of
+from camshaft.compiler.kernel import Tactic
+from camshaft.compiler.pipeline import CompileOptions
+from camshaft.compiler.tuning import tuner
+from camshaft.compiler.tuning.bench import Trial
+from camshaft.compiler.tuning.cache import Timing, TimingCache
+from camshaft.core.errors import CompileError
+from tests.compiler.depths import Case, parse
+
+GPU = SimpleNamespace(name="Test GPU")
+
+
+class Rig(contextlib.AbstractContextManager):
+    """Stands in for both the compiler and the bench."""
+
+    def __init__(self):
+        self.timed = []
+        self.microseconds = lambda tactic, sizes: 1 / tactic.tile[0] + 1 / tactic.tile[1]
+        self.is_wrong = lambda tactic: False
+        self.compiles = lambda source: True
+
+    def __exit__(self, *exception):
+        pass
+
+    def compile(self, sources):
+        list(sources)
+
+    keep = compile
+
+    def binary(self, source):
+        if not self.compiles(source):
+            raise CompileError("It does not compile.")
+        return Binary(b"cubin", 128, 0, 2)
+
+    def run(self, kernel, sizes, program, blocks, scratch):
+        tactic = definition_of(program).tactic
+        self.timed.append(tactic)
+        return Trial(self.microseconds(tactic, sizes), [np.arange(9.0) + self.is_wrong(tactic)])
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = Rig()
+    monkeypatch.setattr(pipeline, "Compiler", lambda target: rig)
+    monkeypatch.setattr(tuner, "Bench", lambda gpu: rig)
+    return rig
+
+
+@pytest.fixture
+def cache_path(tmp_path):
+    return tmp_path / "timings.json"
+
+
+def layers(cache_path, rows=(512, 512, 512)):
+    text = (
+        "g (float16[N,256] x) => (float16[N,256] y) { a = MatMul(x, v)  b = MatMul(a, w)  y = MatMul(b, u) }"
+    )
+    model = parse(text, u=(256, 256), v=(256, 256), w=(256, 256))
+    return Case(model, {"x": [(n, 256) for n in rows]}, options=CompileOptions(timing_cache=cache_path))
+
+
+def tactics_of(plan):
+    return [definition_of(program).tactic for program in plan.programs]
+
+
+def test_the_fastest_tactic_wins_and_equal_layers_are_timed_once(rig, cache_path):
+    plan = layers(cache_path).compile("sm_90", GPU)
+    assert len(rig.timed) == len(set(rig.timed)) > 1
+    assert tactics_of(plan) == [min(rig.timed, key=lambda tactic: rig.microseconds(tactic, None))]
+    assert (len(plan.launches), plan.tuned_on) == (3, GPU.name)
+
+
+def test_the_cache_serves_later_builds_with_or_without_a_gpu(rig, cache_path):
+    guessed = layers(cache_path).compile("sm_90")
+    tuned = layers(cache_path).compile("sm_90", GPU)
+    assert guessed.tuned_on is None and tactics_of(guessed) != tactics_of(tuned)
+    rig.timed.clear()
+    for gpu in (GPU, None):
+        again = layers(cache_path).compile("sm_90", gpu)
+        assert (tactics_of(again), again.tuned_on, rig.timed) == (tactics_of(tuned), GPU.name, [])
+    layers(cache_path).compile("sm_90", SimpleNamespace(name="Another GPU"))
+    assert rig.timed
+
+
+def test_each_end_of_a_range_gets_its_own_tactic(rig, cache_path):
+    rig.microseconds = lambda tactic, sizes: abs(tactic.tile[0] - max(sizes.values()))
+    case = layers(cache_path, rows=(1, 10_000, 10_000))
+    plan = case.compile("sm_90", GPU)
+    (batch,) = case.profile.symbols
+    heights = [
+        tactics_of(plan)[plan.launches[0].variant_at({batch: n}).program].tile[0] for n in (1, 100, 101)
+    ]
+    assert heights[0] == heights[1] == 16 < heights[2]
+
+
+def test_a_tactic_with_other_results_loses_however_fast(rig, cache_path, tmp_path, caplog):
+    (fastest,) = tactics_of(layers(tmp_path / "other.json").compile("sm_90", GPU))
+    rig.is_wrong = lambda tactic: tactic == fastest
+    assert tactics_of(layers(cache_path).compile("sm_90", GPU)) != [fastest]
+    assert "disagrees with the other tactics" in caplog.text
+
+
+def test_a_tactic_that_does_not_compile_is_passed_over(rig, cache_path):
+    (first,) = layers(cache_path).compile("sm_90").programs
+    rig.compiles = lambda source: source.name != first.name
+    assert layers(cache_path).compile("sm_90").programs[0].name != first.name
+    rig.compiles = lambda source: False
+    with pytest.raises(CompileError):
+        layers(cache_path).compile("sm_90")
+
+
+def save_one(path, key):
+    cache = TimingCache(path)
+    cache.add(key, Timing(Tactic((64, 64)), 1.5, "GPU"))
+    cache.save()
+
+
+def test_builds_that_share_a_cache_keep_each_others_timings(cache_path):
+    slow = TimingCache(cache_path)
+    save_one(cache_path, "first")
+    slow.add("second", Timing(Tactic((32,)), 2.0, "GPU"))
+    slow.save()
+    assert [TimingCache(cache_path).get(key).tactic.tile for key in ("first", "second")] == [(64, 64), (32,)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\x00\x01TensorRT\xff",
+        b'{"mine": 1}',
+        json.dumps({"format": "camshaft timing cache", "version": 99}).encode(),
+    ],
+)
+def test_a_file_that_is_not_ours_is_left_alone(content, cache_path, caplog):
+    cache_path.write_bytes(content)
+    with caplog.at_level(logging.WARNING):
+        save_one(cache_path, "key")
+    assert cache_path.read_bytes() == content
+    assert "is left as it is" in caplog.text
+
+
+def test_a_damaged_cache_is_replaced(cache_path, caplog):
+    save_one(cache_path, "old")
+    cache_path.write_bytes(cache_path.read_bytes()[:-20])
+    save_one(cache_path, "new")
+    assert "damaged" in caplog.text
+    assert TimingCache(cache_path).get("new").microseconds == 1.5
