@@ -1,5 +1,6 @@
 """All that an engine holds."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,20 @@ class TensorInfo:
     dtype: DType
     shape: tuple[int | str, ...] | None
     """A size or a name per axis. None if even the rank is unknown before a run."""
+
+
+@dataclass(frozen=True)
+class Initialiser:
+    """The elements of a weight that an ONNX message marks as external."""
+
+    name: str
+    onnx_type: int
+    shape: tuple[int, ...]
+    content: Blob
+
+    @property
+    def itemsize(self) -> int:
+        return self.content.size // math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -59,5 +74,5 @@ class Contents:
     labels: tuple[str, ...] | None = None
     network: str | None = None
     """The network name that the spec gave, such as `classification_pyt`."""
-    portable_weights: tuple[Blob, ...] = ()
-    """The larger weights of `portable`, which names them as the external files `0`, `1` and so on."""
+    portable_weights: tuple[Initialiser, ...] = ()
+    """The larger weights of `portable`, which one message could not always hold."""

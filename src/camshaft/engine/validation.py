@@ -21,6 +21,10 @@ def faults(contents: Contents) -> Iterator[str]:
         for symbol in profile.symbols:
             if not symbol.low <= profile.optimum.get(symbol.name, -1) <= symbol.high:
                 yield f"the size {symbol.name!r} has no optimum inside its range"
+    for weight in contents.portable_weights:
+        fitting = (math.prod(weight.shape) * itemsize for itemsize in (1, 2, 4, 8))
+        if min(weight.shape, default=1) < 1 or weight.content.size not in fitting:
+            yield f"the weight {weight.name!r} does not fill its shape"
     for plan in contents.plans:
         yield from (f"in its plan for {plan.target}, {fault}" for fault in _plan_faults(plan, contents))
 

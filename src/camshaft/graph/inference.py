@@ -45,7 +45,7 @@ def is_plain(dtype: ir.DataType) -> bool:
 
 def holds_maps(kind: onnx.TypeProto) -> bool:
     """onnx-ir has no form for such a type."""
-    return kind.HasField("map_type") or kind.sequence_type.elem_type.HasField("map_type")
+    return any(part.HasField("map_type") for part in (kind, kind.sequence_type.elem_type))
 
 
 def infer(proto: onnx.ModelProto, *, strict: bool = False) -> dict[str, onnx.TypeProto]:

@@ -58,8 +58,8 @@ def _load_message(proto: onnx.ModelProto) -> ir.Model:
     model = _load(proto, None)
     message, weights = pack(model)  # `proto` may be too large to serialise.
     digest = hashlib.sha256(message.read())
-    for blob in weights:
-        digest.update(blob.read())
+    for weight in weights:
+        digest.update(weight.content.read())
     model.meta[_DIGEST] = digest.hexdigest()
     return model
 

@@ -1,7 +1,6 @@
 """Brings a model's tensors into memory, wherever the file kept them."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -75,13 +74,8 @@ def _read_external(tensor: ir.ExternalTensor, source: Path | None) -> ir.TensorP
         ) from error
     if len(content) < tensor.nbytes:
         raise ValueError(f"{path} is too short to hold it")
-    return tensor_from(content, like=tensor)
-
-
-def tensor_from(content: bytes | memoryview, like: ir.TensorProtocol) -> ir.Tensor[Any]:
-    """A tensor of ONNX's raw data, which is a view of it unless its elements share bytes."""
-    if like.dtype.bitwidth < 8:
-        array = ir.PackedTensor(np.frombuffer(content, np.uint8), like.dtype, shape=like.shape).numpy()
-    else:
-        array = np.frombuffer(content, like.dtype.numpy()).reshape(like.shape.numpy())
-    return ir.Tensor(array, dtype=like.dtype, name=like.name)
+    if tensor.dtype.bitwidth < 8:
+        packed = ir.PackedTensor(np.frombuffer(content, np.uint8), tensor.dtype, shape=tensor.shape)
+        return ir.Tensor(packed.numpy(), dtype=tensor.dtype, name=tensor.name)
+    array = np.frombuffer(content, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+    return ir.Tensor(array, dtype=tensor.dtype, name=tensor.name)

@@ -13,6 +13,7 @@ import numpy as np
 from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import DeviceError, EngineError, InputError
 from camshaft.engine.blob import Blob
+from camshaft.engine.contents import Initialiser
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -23,11 +24,11 @@ _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
 def open_session(
-    model: Blob | bytes | str, weights: Sequence[Blob] = (), *, optimise: bool = True
+    model: Blob | bytes | str, weights: Sequence[Initialiser] = (), *, optimise: bool = True
 ) -> onnxruntime.InferenceSession:
     """A CPU session for a serialised model or a path. ONNX Runtime's own errors pass through.
 
-    `weights` are the model's external files `0`, `1` and so on. The session keeps its own copy.
+    The session keeps its own copy of `weights`.
     """
     import onnxruntime
 
@@ -40,17 +41,17 @@ def open_session(
     # Between runs, its threads would otherwise spin on the cores that decode the next batch.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if weights:
-        names = [str(number) for number in range(len(weights))]
-        options.add_external_initializers_from_files_in_memory(
-            names, [blob.read() for blob in weights], [blob.size for blob in weights]
-        )
+        values = [_weight_value(weight) for weight in weights]  # They must outlive the session's set-up.
+        options.add_external_initializers([weight.name for weight in weights], values)
     source = bytes(model.read()) if isinstance(model, Blob) else model
     return onnxruntime.InferenceSession(
         source, options, providers=["CPUExecutionProvider"], enable_fallback=False
     )
 
 
-def open_for_engine(subject: str, model: Blob, weights: Sequence[Blob] = ()) -> onnxruntime.InferenceSession:
+def open_for_engine(
+    subject: str, model: Blob, weights: Sequence[Initialiser] = ()
+) -> onnxruntime.InferenceSession:
     """As `open_session`, with errors for the user of an engine. They call the model `subject`."""
     try:
         return open_session(model, weights)
@@ -99,6 +100,13 @@ def gist(error: Exception) -> str:
     """ONNX Runtime's message without its status code and the C++ location that raised it."""
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
     return re.sub(r"\S+\.(?:cc|h):\d+ .*? was false\. ", "", message)
+
+
+def _weight_value(weight: Initialiser) -> onnxruntime.OrtValue:
+    from onnxruntime import OrtValue
+
+    bits = np.frombuffer(weight.content.read(), f"u{weight.itemsize}").reshape(weight.shape)
+    return OrtValue.ortvalue_from_numpy_with_onnx_type(bits, weight.onnx_type)
 
 
 def _is_bfloat16(value: object) -> bool:
