@@ -84,6 +84,10 @@ DISPUTED = {
         _onnx_runtime,
         "the graph as written rounds its answer to 0",
     ),
+    "test_maxunpool_export_with_output_shape": (
+        _onnx_runtime,
+        "onnx 1.23 reads the indices against the inferred shape, and onnx 1.24 against the given one",
+    ),
     "test_resize_downsample_scales_(linear|cubic)_align_corners": (
         _onnx_runtime,
         "onnx 1.23 aligns the corners of a fractional length, and onnx 1.24 does not",

@@ -29,6 +29,8 @@ the host when:
 - an input that sets a shape (pads, repeats, a new shape, the bounds of a slice or a range) is computed from
   a tensor's elements, rather than from constants and other tensors' sizes;
 - an input that names axes is not a constant;
+- it is a scatter with `mul` whose elements times its updates exceed 2^32, or a `Unique` along an axis whose
+  slices do not have a fixed size of at most 16 elements;
 - it is in training mode, or works on strings or another type that is not listed above.
 
 ## Numerical behaviour
@@ -37,6 +39,11 @@ the host when:
 |---|---|
 | `float16` and `bfloat16` | Computed in FP32 and rounded when stored. Statistics stay in FP32. |
 | An index out of range | The Gather family clamps it to its axis, where ONNX Runtime reports an error. |
+| A scatter out of range | The update is dropped, where ONNX Runtime reports an error. |
+| A scatter to one place twice | The last update wins, as on the CPU. |
+| A scatter with `add` or `mean` | Floats are summed in no fixed order, so last bits can vary between runs. |
+| `TopK`, `Unique` | Equal elements keep their order, the two zeros are equal, and NaN exceeds every number. |
+| `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | Memory is reserved for the longest possible result. |
 | `ArgMax`, `ArgMin` | A NaN counts as the extreme, as in NumPy. |
 | Integer `Pow` | Exact whenever the result fits its type. |
 | `Attention` | A query whose keys are all masked gives zeros. |

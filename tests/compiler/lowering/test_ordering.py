@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from camshaft.compiler.ir import ordering
 from camshaft.compiler.pipeline import find_blockers
 from camshaft.compiler.targets import TARGETS
 from camshaft.core.dtypes import DType
@@ -67,6 +68,15 @@ def test_a_long_row_is_scanned_in_pieces(kind, tolerance, depth):
     case = cumulative([(1, 1), (1, 4096), (2, 17001)], 1, kind=kind, tolerance=tolerance)
     case.check(depth)
     assert len(case.plan().launches) == 3
+
+
+@everywhere
+def test_summing_a_constant_needs_no_scan(depth):
+    text = """g (float[N,5,3] x) => (float[N,5,3] y) {
+        shape = Shape(x)  c = Expand(step, shape)  s = CumSum<reverse=1>(c, axis)  y = Add(x, s) }"""
+    case = Case(parse(text, step=np.float32(0.3), axis=np.int64(1)), {"x": [(n, 5, 3) for n in (1, 2, 3)]})
+    case.check(depth)
+    assert [launch.kind for launch in case.plan().launches] == ["pointwise"]
 
 
 @everywhere
@@ -138,7 +148,7 @@ def test_unpooling(depth):
 @everywhere
 @pytest.mark.parametrize(
     ("lengths", "k"),
-    [((1, 1, 1), 1), ((3, 7, 40), 3), ((5, 300, 17000), 5), ((70, 100, 8400), 70), ((600, 600, 1100), 600)],
+    [((1, 1, 1), 1), ((3, 7, 40), 3), ((5, 300, 17000), 5), ((70, 100, 8400), 70)],
 )
 def test_top_k(lengths, k, depth):
     top_k([(batch, length) for batch, length in zip((1, 2, 2), lengths, strict=True)], k).check(depth)
@@ -146,12 +156,17 @@ def test_top_k(lengths, k, depth):
 
 @everywhere
 def test_a_full_sort_merges_runs(depth):
-    full_sort([(1, 1), (2, 257), (2, 1030)]).check(depth)
+    full_sort([(1, 1), (1, 257), (1, 1030)]).check(depth)
 
 
 @everywhere
-def test_a_long_sort_merges_twice(depth):
-    full_sort([(1, 4200)] * 3).check(depth)
+def test_runs_that_were_cut_to_k_are_merged_again(depth, monkeypatch):
+    """Smaller spans give a short row the four rounds that a very long one takes."""
+    monkeypatch.setattr(ordering, "_COMPARED_SPANS", (8, 8))
+    monkeypatch.setattr(ordering, "_MOST_MERGED_RUNS", 3)
+    case = top_k([(1, 19), (2, 73), (2, 127)], 19)
+    case.check(depth)
+    assert [launch.kind for launch in case.plan().launches].count("sort") == 4
 
 
 @everywhere

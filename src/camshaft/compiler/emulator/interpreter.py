@@ -132,11 +132,10 @@ class _Language:
         return range(count if isinstance(count, int) else count.handle.data.item())
 
     @staticmethod
-    def reduce(tile: Any, axis: int | None, combine: Callable[..., Any], keep_dims: bool = False) -> Any:
-        if axis is None:
-            data = tile.handle.data.ravel()
-            return _tensor(_ufunc(combine).reduce(data, dtype=data.dtype, keepdims=True), tile.dtype)
-        return _computed(lambda data: _ufunc(combine).reduce(data, axis, keepdims=keep_dims), tile)
+    def reduce(tile: Any, axis: int, combine: Callable[..., Any], keep_dims: bool = False) -> Any:
+        data = tile.handle.data
+        folded = _ufunc(combine).reduce(data, axis, data.dtype, keepdims=keep_dims)
+        return _tensor(np.atleast_1d(folded), tile.dtype, folded.shape)
 
     @staticmethod
     def associative_scan(tile: Any, axis: int, combine: Callable[..., Any]) -> Any:

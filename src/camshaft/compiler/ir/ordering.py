@@ -33,6 +33,9 @@ def scan(source: Tensor, combine: str, axis: int) -> Tensor:
     length, rows = source.shape[axis], volume(views.replaced(source.shape, axis, 1))
     if length == 1:
         return source
+    if combine == "add" and isinstance(source.op, p.Literal):  # Detectors number their pixels this way.
+        counted = cast(iota(source.shape, lambda at: at[axis] + 1), source.dtype.arithmetic)
+        return cast(counted * source.op.value, source.dtype)
     if bounds(length)[1] <= _LONGEST_SCAN or bounds(rows)[0] >= _MANY_ROWS:
         return folded(Tensor(p.Scan(combine, axis), (source,), source.shape, source.dtype))
     count, before, after = ceil_div(length, _PIECE), source.shape[:axis], source.shape[axis + 1 :]

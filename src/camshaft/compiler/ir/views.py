@@ -213,6 +213,8 @@ def gather(
     shape = tuple(shape)
     if 0 in shape or 0 in source.shape:
         return full(shape, 0, source.dtype)
+    if isinstance(source.op, p.Literal):
+        return full(shape, source.op.value, source.dtype)
     place, ranges, positions = with_lookups(index(p.axes(shape)), source.shape)
     inputs = (source, *(broadcast(tensor, shape) for tensor in positions))
     return folded(Tensor(p.Gather(place, ranges), inputs, shape, source.dtype))

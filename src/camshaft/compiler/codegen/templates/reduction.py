@@ -40,7 +40,9 @@ def fold_columns(emit: Emitter, tile: Value, combine: str) -> Value:
 
 
 def fold_all(emit: Emitter, tile: Value, combine: str) -> Value:
-    return emit.code.variable(f"tl.reduce({tile}, None, {combiner(combine, tile.dtype)})", (), tile.dtype)
+    """A two-dimensional tile as a scalar."""
+    function = combiner(combine, tile.dtype)
+    return emit.code.variable(f"tl.reduce(tl.reduce({tile}, 1, {function}), 0, {function})", (), tile.dtype)
 
 
 class ReductionTemplate(Template):
