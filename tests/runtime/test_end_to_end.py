@@ -1,4 +1,4 @@
-"""Several inputs, several profiles, local functions and large weights, from the model to a run."""
+"""Profiles, local functions, large weights and the check, from the model to a run."""
 
 import numpy as np
 import onnx
@@ -66,3 +66,14 @@ def test_weights_larger_than_any_message(device, source, precision, tmp_path, mo
         np.testing.assert_allclose(found, table[rows] @ w, atol=1e-5 if precision == "fp32" else 1e-2)
     stored_once = table.nbytes // (1 if precision == "fp32" else 2)
     assert (tmp_path / "model.engine").stat().st_size < 1.9 * stored_once
+
+
+def test_picks_that_fp16_changes_are_followed_by_the_check(device, caplog, tmp_path):
+    text = """(float[1,8] x, float[20,4] b) => (float[1,8,4] y) {
+        s = MatMul(x, w)  v, i = TopK(s, eight)  queries = Gather(b, i)  y = MatMul(mixing, queries) }"""
+    nearly_equal = noise(8, 1) * (1 + 1e-5 * noise(8, 20))
+    with caplog.at_level("INFO", "camshaft"):
+        engine = build(parse(text, w=nearly_equal, eight=[8], mixing=(8, 8)), device, precision="fp16")
+    engine.save(tmp_path / "model.engine")
+    assert "follows the engine's picks" in caplog.text
+    assert read_engine(tmp_path / "model.engine").provenance.checks
