@@ -7,23 +7,30 @@ import numpy as np
 import onnx_ir as ir
 
 from camshaft.graph.cleaning import tidy
-from camshaft.graph.editing import SHAPE_READERS, Names, add_constant, op_of, replace_with_identity
+from camshaft.graph.editing import (
+    SHAPE_READERS,
+    Names,
+    add_constant,
+    all_values,
+    op_of,
+    replace_with_identity,
+)
 from camshaft.precision.ports import ports_of
 
 _FP32 = ir.DataType.FLOAT
 
 
-def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType]) -> None:
-    """Change the chosen nodes from FP32, with one Cast wherever a tensor is needed in another type.
+def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType], was: ir.DataType = _FP32) -> None:
+    """Change the chosen nodes from `was`, with one Cast wherever a tensor is needed in another type.
 
     The model's inputs and outputs keep their names and types.
     """
     graph, names = model.graph, Names.of_values(model)
     values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
-    was_fp32 = [value for value in values if value.type == ir.TensorType(_FP32)]
+    affected = [value for value in values if value.type == ir.TensorType(was)]
 
     wanted: dict[tuple[ir.Node, int], ir.DataType] = {}
-    for node, dtype, ports in [(n, t, ports_of(n, model, t)) for n, t in choices.items()]:
+    for node, dtype, ports in [(n, t, ports_of(n, model, t, was)) for n, t in choices.items()]:
         assert ports is not None
         wanted.update({(node, index): dtype for index in ports.inputs})
         for index in ports.outputs:
@@ -31,14 +38,14 @@ def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType]) -> None:
         if node.op_type == "Cast" and ports.outputs:
             node.attributes["to"] = ir.AttrInt64("to", dtype.value)
 
-    for value in was_fp32:
+    for value in affected:
         readers = defaultdict(list)
         for reader, index in value.uses():
             if not (reader.graph is graph and op_of(reader) in (*SHAPE_READERS, "Cast")):
-                readers[wanted.get((reader, index), _FP32)].append((reader, index))
+                readers[wanted.get((reader, index), was)].append((reader, index))
         copies = {value.dtype: value}
-        if value.is_graph_output() and value.dtype != _FP32:
-            copies[_FP32] = _cast_output(graph, value, names)
+        if value.is_graph_output() and value.dtype != was:
+            copies[was] = _cast_output(graph, value, was, names)
         for dtype, uses in readers.items():
             copy = copies.get(dtype) or _in_type(graph, value, dtype, names)
             for reader, index in uses:
@@ -46,6 +53,15 @@ def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType]) -> None:
 
     _drop_idle_casts(graph)
     tidy(model)
+
+
+def widen_halves(model: ir.Model) -> None:
+    """Compute in FP32 what the model spells in a half type. Its own Casts still round."""
+    present = {value.dtype for value in all_values(model)}
+    for half in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        if half in present:
+            nodes = (n for n in model.graph if op_of(n) != "Cast" and ports_of(n, model, _FP32, half))
+            convert(model, dict.fromkeys(nodes, _FP32), half)
 
 
 def _in_type(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, names: Names) -> ir.Value:
@@ -66,10 +82,10 @@ def _cast(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, name: str) -> ir
     return result
 
 
-def _cast_output(graph: ir.Graph, value: ir.Value, names: Names) -> ir.Value:
+def _cast_output(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, names: Names) -> ir.Value:
     assert value.name is not None and value.dtype is not None
     name, value.name = value.name, names.fresh(f"{value.name}_{value.dtype.short_name()}")
-    output = _cast(graph, value, _FP32, name)
+    output = _cast(graph, value, dtype, name)
     output.shape, value.shape = value.shape, None
     for position, listed in enumerate(graph.outputs):
         if listed is value:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from camshaft.core.errors import OptionError, UnsupportedError
-from camshaft.precision.conversion import convert
+from camshaft.precision.conversion import convert, widen_halves
 from camshaft.precision.selection import select_nodes
 
 
@@ -18,7 +18,9 @@ class Precision:
 
     def apply(self, model: ir.Model) -> None:
         """Make the precision explicit in a cleaned model's types."""
-        if self.storage != ir.DataType.FLOAT:
+        if self.storage == ir.DataType.FLOAT:
+            widen_halves(model)
+        else:
             convert(model, dict.fromkeys(select_nodes(model, self.storage), self.storage))
 
 

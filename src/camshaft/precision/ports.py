@@ -27,8 +27,10 @@ class Ports:
     outputs: tuple[int, ...]
 
 
-def ports_of(node: ir.Node, model: ir.Model, dtype: ir.DataType) -> Ports | None:
-    """The FP32 tensors that become `dtype` with the node. None if it has no such form."""
+def ports_of(
+    node: ir.Node, model: ir.Model, dtype: ir.DataType, was: ir.DataType = ir.DataType.FLOAT
+) -> Ports | None:
+    """The tensors of type `was` that become `dtype` with the node. None if it has no such form."""
     schema = schema_of(node, model)
     if schema is None or not _can_change(node):
         return None
@@ -37,7 +39,10 @@ def ports_of(node: ir.Node, model: ir.Model, dtype: ir.DataType) -> Ports | None
     exact = {
         formal.type_str for formal in schema.inputs if formal.name in _EXACT_OPERANDS.get(node.op_type, ())
     }
-    inputs, outputs = _parameters(node.inputs, schema.inputs), _parameters(node.outputs, schema.outputs)
+    inputs, outputs = (
+        _parameters(node.inputs, schema.inputs, was),
+        _parameters(node.outputs, schema.outputs, was),
+    )
     if node.op_type == "Cast":
         return Ports((), (0,)) if outputs else None
     # A result whose type no operand shares has it from an attribute.
@@ -60,11 +65,13 @@ def _can_change(node: ir.Node) -> bool:
 
 
 def _parameters(
-    values: Sequence[ir.Value | None], formals: Sequence[onnx.defs.OpSchema.FormalParameter]
+    values: Sequence[ir.Value | None],
+    formals: Sequence[onnx.defs.OpSchema.FormalParameter],
+    dtype: ir.DataType,
 ) -> dict[int, str]:
-    """The type parameter of each FP32 value. A variadic formal is the last, and takes all the rest."""
+    """The type parameter of each value of `dtype`. A variadic formal is the last, and takes all the rest."""
     return {
         index: formals[min(index, len(formals) - 1)].type_str
         for index, value in enumerate(values)
-        if value is not None and value.dtype == ir.DataType.FLOAT
+        if value is not None and value.dtype == dtype
     }
