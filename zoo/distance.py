@@ -22,7 +22,9 @@ def elementwise(outputs: Sequence[Array], reference: Sequence[Array]) -> float:
     )
 
 
-def as_sets(outputs: Sequence[Array], reference: Sequence[Array]) -> float:
+def as_sets(
+    outputs: Sequence[Array], reference: Sequence[Array], contested: float = _CONTESTED_SHARE
+) -> float:
     """`elementwise` for outputs of shape (batch, picks, values) whose picks come from a top-k.
 
     Rounding reorders the picks, so each of the reference's is compared with the nearest one.
@@ -34,7 +36,7 @@ def as_sets(outputs: Sequence[Array], reference: Sequence[Array]) -> float:
         found = [output[sample].astype(np.float64) for output in outputs]
         expected = [output[sample].astype(np.float64) for output in reference]
         gaps = np.sum([_squared_gaps(*pair) for pair in zip(expected, found, strict=True)], axis=0)
-        kept = np.argsort(gaps.min(axis=1))[: math.ceil(len(gaps) * (1 - _CONTESTED_SHARE))]
+        kept = np.argsort(gaps.min(axis=1))[: math.ceil(len(gaps) * (1 - contested))]
         nearest = gaps.argmin(axis=1)[kept]
         errors = (_relative_error(a[nearest], b[kept]) for a, b in zip(found, expected, strict=True))
         worst = max(worst, *errors)

@@ -120,7 +120,8 @@ def concat_of_an_input_a_repeat_and_an_output():
 def pyramid_pooling():
     text = """g (float[1,8,6,6] x) => (float[1,8,6,6] y) {
         a = Conv(x, w1)
-        p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)  q = MaxPool<kernel_shape=[11,11], pads=[5,5,5,5]>(a)
+        p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)
+        q = MaxPool<kernel_shape=[11,11], pads=[5,5,5,5]>(a)
         c = Concat<axis=1>(a, p, q)  y = Conv(c, w2) }"""
     return Case(parse(text, w1=(8, 8, 1, 1), w2=(8, 24, 1, 1)), launches=4)
 
@@ -128,7 +129,8 @@ def pyramid_pooling():
 @case
 def slices_joined_by_one_kernel():
     text = """g (float[N,2,6,6] x) => (float[N,4,3,6] y) {
-        a = Slice(x, zero, end, rows, two)  b = Slice(x, last, start, rows, back)  y = Concat<axis=1>(a, b) }"""
+        a = Slice(x, zero, end, rows, two)  b = Slice(x, last, start, rows, back)
+        y = Concat<axis=1>(a, b) }"""
     bounds = {"zero": 0, "end": 2**62, "rows": 2, "two": 2, "last": -1, "start": -(2**62), "back": -2}
     return Case(parse(text, **{name: ints(v) for name, v in bounds.items()}), batches(2, 6, 6), launches=1)
 
@@ -137,7 +139,8 @@ def slices_joined_by_one_kernel():
 def average_pools_at_the_borders():
     text = """g (float[1,2,7,8] x) => (float[1,2,4,5] y, float[1,2,4,5] z) {
         y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)
-        z = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>(x) }"""
+        z = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,
+                        count_include_pad=1>(x) }"""
     return Case(parse(text), launches=3)  # The two share their sums.
 
 
@@ -280,12 +283,14 @@ def scan_unrolled():
 def sequences_dissolve():
     text = """g (float[N,5] x) => (float[N,5] y) {
         parts = SplitToSequence<axis=1>(x, two)  first = SequenceAt(parts, zero)  negated = Neg(first)
-        rest = SequenceErase(parts, zero)  all = SequenceInsert(rest, negated)  y = ConcatFromSequence<axis=1>(all) }"""
+        rest = SequenceErase(parts, zero)  all = SequenceInsert(rest, negated)
+        y = ConcatFromSequence<axis=1>(all) }"""
     return Case(parse(text, two=np.int64(2), zero=np.int64(0)), batches(5), launches=1)
 
 
 @case
 def roll_is_addressing():
     text = """g (float[N,5,8] x) => (float[N,5,8] y) {
-        m = MatMul(x, w)  head, tail = Split<axis=1>(m, parts)  rolled = Concat<axis=1>(tail, head)  y = Add(rolled, x) }"""
+        m = MatMul(x, w)  head, tail = Split<axis=1>(m, parts)  rolled = Concat<axis=1>(tail, head)
+        y = Add(rolled, x) }"""
     return Case(parse(text, w=(8, 8), parts=ints(2, 3)), batches(5, 8), launches=1)

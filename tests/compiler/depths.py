@@ -92,7 +92,10 @@ class Case:
             plan = self.plan()
             return lambda x: emulate(plan, x, self.sizes_of(x))
         gpu = gpus()[0]
-        plans, provenance = (self.compile(gpu.target, gpu),), Provenance({}, "", (), {})
+        plans, provenance = (
+            (self.compile(gpu.target, gpu if depth == "tuned gpu" else None),),
+            Provenance({}, "", (), {}),
+        )
         contents = Contents(
             "fp32", self.inputs, outputs_of(self.model), (self.profile,), Blob(b""), plans, provenance
         )

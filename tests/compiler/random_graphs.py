@@ -168,7 +168,10 @@ class GraphDrawer:
         ), shape
 
 
-_OPERATORS = "binary dense unary conv reduce transpose reshape concat slice binary softmax gram bias pad pool expand gather"
+_OPERATORS = (
+    *("binary", "dense", "unary", "conv", "reduce", "transpose", "reshape", "concat", "slice"),
+    *("binary", "softmax", "gram", "bias", "pad", "pool", "expand", "gather"),
+)
 
 
 def _with(shape, axis, extent):
@@ -183,7 +186,7 @@ def random_cases(draw):
     for _ in range(draw(st.integers(3, 12))):
         # Mostly the newest tensor, so that graphs are deep; sometimes an older one, so that they share.
         source = tensors[-1] if draw(st.integers(0, 3)) else drawer.choose(tensors)
-        made = getattr(drawer, drawer.choose(_OPERATORS.split()))(*source, tensors)
+        made = getattr(drawer, drawer.choose(_OPERATORS))(*source, tensors)
         if made and math.prod(3 if n == BATCH else n for n in made[1]) <= _MOST_ELEMENTS:
             tensors.append(made)
     exposed = [tensors[-1], *draw(st.lists(st.sampled_from(tensors), max_size=2))]

@@ -7,7 +7,7 @@ from tests.compiler.cases import CASES
 from tests.compiler.depths import RUNNING_DEPTHS
 
 
-@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+@pytest.mark.parametrize("depth", [*RUNNING_DEPTHS, pytest.param("tuned gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", CASES)
 def test_matches_onnx_runtime(name, depth):
     CASES[name]().check(depth)

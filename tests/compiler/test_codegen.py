@@ -30,7 +30,8 @@ def test_names_from_the_model_never_reach_the_source():
 def test_source_is_the_same_in_every_process():
     script = (
         "from tests.compiler.test_codegen import *;"
-        "print([sources_of(CASES[n]()) for n in ('conv_with_symbolic_height_and_width', 'self_attention_with_a_mask')])"
+        "print(sources_of(CASES['conv_with_symbolic_height_and_width']()));"
+        "print(sources_of(CASES['self_attention_with_a_mask']()))"
     )
     first, second = (
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout

@@ -29,6 +29,9 @@ from camshaft.engine.plan import POINTER_ALIGNMENT
 
 log = logging.getLogger(__name__)
 
+_KERNELS_WORTH_A_WORKER = 3
+"""Starting one takes about as long as compiling this many."""
+
 
 @dataclass(frozen=True)
 class Binary:
@@ -57,7 +60,7 @@ class Compiler(contextlib.AbstractContextManager["Compiler"]):
     def compile(self, sources: Iterable[Source]) -> None:
         """Makes `binary` ready for each of `sources`."""
         requests = [r for r in dict.fromkeys(map(self._request, sources)) if not self._recall(r)]
-        pool = ThreadPoolExecutor(_usable_cores())
+        pool = ThreadPoolExecutor(min(_usable_cores(), len(requests) // _KERNELS_WORTH_A_WORKER + 1))
         try:
             with progress.stage(f"Compiling kernels for {self._target.name}", len(requests)) as advance:
                 pending = {pool.submit(self._ask_worker, request): request for request in requests}

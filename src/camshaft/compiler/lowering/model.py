@@ -158,5 +158,5 @@ class _Lowerer:
         return ModelError(
             f"Node {node.name!r} ({node.op_type}) needs {need}. "
             f"With {', '.join(given)} its inputs are {', '.join(shapes)}.",
-            "If the export baked in a size, export again with that axis dynamic, or build for that size alone.",
+            "If the export baked in a size, export again with that axis dynamic, or build for that size.",
         )

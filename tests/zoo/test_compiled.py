@@ -1,0 +1,55 @@
+"""The tiny zoo through the compiler, with no GPU."""
+
+import onnx_ir as ir
+import pytest
+
+from camshaft.graph.cleaning import clean
+from camshaft.graph.loading import load_model
+from tests.compiler.depths import Case
+from zoo.catalogue import NAMES
+
+# A lost fusion shows here.
+MOST_LAUNCHES = {
+    "bert_base": 18,
+    "convnext_t": 16,
+    "deformable_detr_r50": 91,
+    "detr_r50": 63,
+    "efficientnet_b0": 39,
+    "fcn_resnet101": 23,
+    "grounding_dino_t": 206,
+    "mask2former_t": 133,
+    "mobilenet_v2": 55,
+    "oneformer_t": 167,
+    "resnet18": 17,
+    "resnet50": 23,
+    "rtdetr_r50": 124,
+    "segformer_b0": 57,
+    "swin_t": 35,
+    "vit_b16": 18,
+}
+
+
+def case_for(model):
+    shapes = {name: [one, *[model.entry.shapes(3)[name]] * 2] for name, one in model.entry.shapes(1).items()}
+    return Case(ir.to_proto(clean(load_model(model.path))), shapes)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_model_is_all_kernels_and_matches_pytorch(name, tiny_model):
+    model = tiny_model(name)
+    case = case_for(model)
+    plan, run = case.plan(), case.runner("evaluator")
+    assert not plan.host_steps
+    assert len(plan.launches) <= MOST_LAUNCHES[name]
+    for batch in (1, 3):
+        inputs = model.inputs(batch)
+        assert model.distance(run(inputs), inputs) <= 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [("resnet18", False), ("swin_t", False), ("bert_base", True), ("rtdetr_r50", False)]
+)
+def test_generated_kernels_match_pytorch(name, dynamo, tiny_model):
+    model = tiny_model(name, dynamo=dynamo)
+    inputs = model.inputs(2)
+    assert model.distance(case_for(model).runner("emulator")(inputs), inputs) <= 1e-4

@@ -1,0 +1,89 @@
+"""Full-size models on a GPU against ONNX Runtime. Run with `-s` to see each error."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+import camshaft
+from camshaft.builder.samples import generate_inputs
+from camshaft.compiler import pipeline
+from camshaft.compiler.tuning.tuner import contests_for
+from camshaft.engine.file import read_engine
+from camshaft.runtime.sessions import open_session
+from zoo.catalogue import NAMES, find
+from zoo.distance import as_labels, as_sets, elementwise
+
+pytestmark = pytest.mark.gpu
+
+THIRD_PARTY = [
+    *("micro_kws_qdq", "mnist_cntk", "pan_skin_clothes_hair"),
+    *("squeezenet_fp16", "ultraface_rfb320", "yolox_nano"),
+]
+
+
+@pytest.fixture
+def untuned(monkeypatch):
+    """Timing every tactic of the whole zoo would take many times as long as the rest."""
+
+    def first_only(*arguments):
+        return [dataclasses.replace(c, candidates=c.candidates[:1]) for c in contests_for(*arguments)]
+
+    monkeypatch.setattr(pipeline, "contests_for", first_only)
+
+
+def exported(name, folder):
+    for package in ("torch", "transformers", "scipy"):
+        pytest.importorskip(package, reason="needs the zoo extra")
+    from zoo.export import export
+    from zoo.networks import seeded_network
+
+    export(find(name), seeded_network(find(name)), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def hold_to_onnx_runtime(path, shapes, samples, distance, folder, label):
+    """Builds with no host node, compares each sample, and then has the builder's own check pass too."""
+    build = functools.partial(camshaft.build, path, shapes=shapes, device="cuda", strict=True)
+    engine, session = build(check=False), open_session(str(path), optimise=False)
+    engine.save(folder / "model.engine")
+    names, errors = [output.name for output in session.get_outputs()], []
+    for inputs in samples:
+        outputs = engine.run(inputs, device="cuda")
+        errors.append(distance([outputs[name] for name in names], session.run(None, inputs)))
+    launches = len(read_engine(folder / "model.engine").plans[0].launches)
+    print(f"\n{label}: {launches} launches, errors {' '.join(f'{error:.1e}' for error in errors)}")
+    assert max(errors) <= 1e-4
+    build().save(folder / "model.engine")
+    provenance = read_engine(folder / "model.engine").provenance
+    assert provenance.checks and not any(backend.startswith("sm_") for backend in provenance.unchecked)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_zoo_model_at_batches_one_and_three(name, tmp_path, untuned):
+    entry = find(name)
+    shapes = {key: [one, *[entry.shapes(3)[key]] * 2] for key, one in entry.shapes(1).items()}
+    distance = functools.partial(as_sets, contested=0) if entry.distance is as_sets else entry.distance
+    samples = (entry.example_inputs(batch) for batch in (1, 3))
+    hold_to_onnx_runtime(exported(name, tmp_path), shapes, samples, distance, tmp_path, name)
+
+
+@pytest.mark.parametrize("name", THIRD_PARTY)
+def test_other_peoples_exports(name, shared, tmp_path, untuned):
+    path = shared / "data" / "onnx" / f"{name}.onnx"
+    (info,) = camshaft.build(path, device="cpu", check=False).inputs
+    batch, *rest = info.shape
+    batches = [batch] if isinstance(batch, int) else [1, 3]
+    samples = [generate_inputs([info], {info.name: (n, *rest)}, seed=7) for n in batches]
+    shapes = {info.name: [(n, *rest) for n in (batches[0], batches[-1], batches[-1])]}
+    hold_to_onnx_runtime(path, shapes, samples, elementwise, tmp_path, name)
+
+
+def test_one_segmentation_engine_serves_every_image_size(tmp_path):
+    least, usual, most, odd = ((1, 3, *size) for size in ((256, 256), (1026, 1282), (1440, 2560), (601, 877)))
+    (image,) = find("fcn_resnet101").inputs
+    random = np.random.default_rng(0)
+    samples = ({image.name: image.draw(random, shape[1:])[None]} for shape in (least, usual, most, odd))
+    path, shapes = exported("fcn_resnet101", tmp_path), {image.name: [least, usual, most]}
+    hold_to_onnx_runtime(path, shapes, samples, as_labels, tmp_path, "fcn_resnet101 at four sizes")
