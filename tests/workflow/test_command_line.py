@@ -70,6 +70,25 @@ def test_a_failure_is_short(project, network, message):
     assert "Traceback" not in finished.stderr
 
 
+@pytest.mark.parametrize(
+    ("flag", "message"), [("--device=gpu", "no device 'gpu'"), ("--target=sm_9", "the target 'sm_9'")]
+)
+def test_a_wrong_flag_is_wrong_usage(project, flag, message):
+    finished = camshaft("gen_trt_engine", "-e", "spec.yaml", flag)
+    assert finished.returncode == 2
+    assert message in finished.stderr
+    assert not Path("results").exists()
+
+
+def test_a_spec_builds_for_a_gpu_that_is_elsewhere(project):
+    arguments = ["gen_trt_engine", "-e", "spec.yaml", "--target", "sm_80", "--device", "cpu"]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    report = json.loads(CliRunner().invoke(app, ["inspect", "results/model.engine", "--json"]).stdout)
+    assert list(report["targets"]) == ["sm_80"]
+    assert report["labels"] == ["red", "green", "blue"]
+    assert project.run("evaluate", device="emulator")["top_1_accuracy"] == 5 / 7
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_evaluate_imports_nothing_of_the_builders(project, device):
     project.run("gen_trt_engine", device=device)

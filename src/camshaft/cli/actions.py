@@ -4,13 +4,15 @@ import contextlib
 import json
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
+from camshaft.compiler.targets import find_target
 from camshaft.core.errors import Error, OptionError
+from camshaft.runtime.devices import canonical
 from camshaft.workflow.names import ANY_NETWORK, TAO_NETWORKS, Action
 
 _SUMMARIES = {
@@ -29,6 +31,10 @@ Overrides = Annotated[
 Device = Annotated[
     str | None,
     typer.Option(metavar="D", help="cuda, cuda:N, cpu or emulator. Default: the spec's GPU, else the CPU."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(metavar="sm_90", help="A GPU architecture; may be repeated. Default: those present."),
 ]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Check the spec and print it resolved; open nothing that it names.")
@@ -49,24 +55,47 @@ def _add_actions(app: typer.Typer, network: str | None) -> None:
 
 
 def _command(action: Action, network: str | None) -> Callable[..., None]:
-    def command(
+    def building(
+        spec: SpecFile,
+        overrides: Overrides = None,
+        target: Targets = None,
+        device: Device = None,
+        dry_run: DryRun = False,
+    ) -> None:
+        _execute(action, network, spec, overrides or (), device, target or (), dry_run)
+
+    def running(
         spec: SpecFile, overrides: Overrides = None, device: Device = None, dry_run: DryRun = False
     ) -> None:
-        from camshaft.workflow import actions
-        from camshaft.workflow.document import Document
+        _execute(action, network, spec, overrides or (), device, (), dry_run)
 
-        document = Document(spec, overrides or ())
-        try:
-            with _unwinding_when_terminated():
-                if dry_run:
-                    typer.echo(actions.dry_run(action, document, network), nl=False)
-                elif metrics := actions.perform(action, document, network, device):
-                    typer.echo(json.dumps(metrics, indent=2))
-        except OptionError as error:
-            # A wrong spec is a failed action, which exits with 1 as in TAO, not a wrong use of the command.
-            raise Error(error.cause, error.remedy) from error
+    return building if action is Action.GEN_TRT_ENGINE else running
 
-    return command
+
+def _execute(
+    action: Action,
+    network: str | None,
+    spec: Path,
+    overrides: Sequence[str],
+    device: str | None,
+    targets: Sequence[str],
+    dry_run: bool,
+) -> None:
+    from camshaft.workflow import actions
+    from camshaft.workflow.document import Document
+
+    # A wrong flag is wrong usage, which exits with 2; a wrong spec is a failed action, with 1 as in TAO.
+    device = None if device is None else canonical(device)
+    targets = [find_target(name).name for name in targets]
+    document = Document(spec, overrides)
+    try:
+        with _unwinding_when_terminated():
+            if dry_run:
+                typer.echo(actions.dry_run(action, document, network), nl=False)
+            elif metrics := actions.perform(action, document, network, device, targets):
+                typer.echo(json.dumps(metrics, indent=2))
+    except OptionError as error:
+        raise Error(error.cause, error.remedy) from error
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from camshaft import api
 from camshaft.core.errors import Error, OptionError
@@ -26,8 +26,10 @@ from camshaft.workflow.section import absolute
 log = logging.getLogger(__name__)
 
 
-def perform(action: Action, document: Document, network: str | None, device: str | None) -> Metrics:
-    """Carry out `action`, and return the figures that it recorded."""
+def perform(
+    action: Action, document: Document, network: str | None, device: str | None, targets: Sequence[str] = ()
+) -> Metrics:
+    """Carry out `action`, and return the figures that it recorded. Only a build reads `targets`."""
     try:
         results = Results(results_folder(document, action), action)
     except Error:
@@ -49,7 +51,7 @@ def perform(action: Action, document: Document, network: str | None, device: str
             from camshaft.workflow.building import generate_engine  # It alone needs ONNX.
 
             with _verbosity(spec.gen_trt_engine.verbose):
-                generate_engine(spec, network, device or _device(spec.gen_trt_engine.gpu_id))
+                generate_engine(spec, network, device or _device(spec.gen_trt_engine.gpu_id), targets)
             return {}
         section = spec.running(action)
         engine = api.load(section.trt_engine)
@@ -60,7 +62,7 @@ def perform(action: Action, document: Document, network: str | None, device: str
             )
         metrics = run_task(spec, action, engine, device or _device(max(section.gpu_ids)), results)
         results.set_kpi(metrics)
-        log.info("Results: %s.", ", ".join(f"{name} {value:g}" for name, value in metrics.items()))
+        log.info("Results: %s.", ", ".join(f"{name} {round(value, 6)}" for name, value in metrics.items()))
         return metrics
 
 

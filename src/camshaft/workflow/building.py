@@ -1,6 +1,7 @@
 """`gen_trt_engine`: a spec's keys as a build, with the recipe and labels stored in the engine."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from camshaft import api
@@ -16,7 +17,7 @@ from camshaft.workflow.spec import Spec, TensorRT
 log = logging.getLogger(__name__)
 
 
-def generate_engine(spec: Spec, network: str, device: str | None) -> None:
+def generate_engine(spec: Spec, network: str, device: str | None, targets: Sequence[str]) -> None:
     section = spec.gen_trt_engine
     source, destination = section.onnx_file, section.trt_engine
     if destination.is_dir() or destination.resolve() == source.resolve():
@@ -33,6 +34,7 @@ def generate_engine(spec: Spec, network: str, device: str | None) -> None:
         source,
         precision=section.tensorrt.precision,
         shapes={tensor.name: shapes},
+        targets=targets or None,
         device=device,
         workspace_bytes=section.tensorrt.workspace_bytes,
         timing_cache=section.timing_cache,
