@@ -44,10 +44,10 @@ def main() -> None:
     print(f"Building an {precision} engine for {device}...", file=sys.stderr)
     started = time.perf_counter()
     shapes = {"input": [(1, 3, 224, 224), images.shape, images.shape]}
-    engine = camshaft.build(model, precision=precision, shapes=shapes, labels=labels)
+    engine = camshaft.build(model, precision=precision, shapes=shapes, device=device, labels=labels)
     print(f"Built and checked in {time.perf_counter() - started:.1f} s.\n")
 
-    with engine.context() as context:
+    with engine.context(device=device) as context:
         for name, logits in zip(PHOTOGRAPHS, context.run({"input": images})["output"], strict=True):
             print(f"{name:<22}{labels[logits.argmax()].partition(',')[0]:<18}{softmax(logits).max():4.0%}")
         print()
