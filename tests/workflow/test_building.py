@@ -93,3 +93,22 @@ def test_a_failed_build_is_recorded_and_keeps_the_earlier_files(built, overrides
     assert record["status"] == "FAILURE"
     assert re.search(message, record["message"])
     assert [path.read_bytes() for path in files] == before
+
+
+def test_every_precision_that_a_refusal_offers_is_accepted(project):
+    with pytest.raises(camshaft.Error) as refusal:
+        project.run("gen_trt_engine", f"{TENSORRT}.data_type=int8")
+    built = set()
+    for name in re.findall(r"\w+\d\b", refusal.value.remedy):
+        project.run("gen_trt_engine", f"{TENSORRT}.data_type={name}")
+        built.add(engine().precision)
+    assert built >= {"tf32", "fp16"}
+
+
+@pytest.mark.parametrize("key", ["results_dir", "gen_trt_engine.results_dir"])
+def test_the_remedy_for_an_unwritable_results_folder_works(project, key):
+    with pytest.raises(camshaft.Error, match="Cannot write to the results folder") as refusal:
+        project.run("gen_trt_engine", f"{key}=spec.yaml")
+    advice = re.search(r"\S+=FOLDER", refusal.value.remedy)[0]
+    project.run("gen_trt_engine", f"{key}=spec.yaml", "gen_trt_engine.trt_engine=model.engine", advice)
+    assert "SUCCESS" in Path("FOLDER/status.json").read_text()

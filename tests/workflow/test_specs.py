@@ -77,7 +77,7 @@ def test_references_keep_their_type_and_see_defaults_and_overrides(parse):
         ("", "preproces.crop=1", r"mean preprocess\?"),
         ("", "model.head.top_k=[5]", r"mean model\.head\.topk\?"),
         ("", "evaluate.colour=red", "The keys there are trt_engine"),
-        ("", "gen_trt_engine.tensorrt.data_type=fp32,fp16", "'fp32,fp16', but it should be 'fp32', 'fp16'"),
+        ("", "gen_trt_engine.tensorrt.data_type=fp32,fp16", "'fp32,fp16', but it should be 'fp32', 'tf32'"),
         ("", "evaluate.batch_size=many", "batch_size is 'many', but it should be a valid integer"),
         ("", "evaluate.batch_size=true", "should not be true or false"),
         ("", "evaluate.batch_size=0", "at least 1"),

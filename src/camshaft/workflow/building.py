@@ -50,7 +50,7 @@ def _refuse_layer_precisions(tensorrt: TensorRT) -> None:
     if not tensorrt.layers_precision:
         return
     key = "gen_trt_engine.tensorrt.layers_precision"
-    if tensorrt.data_type != "fp32":
+    if tensorrt.precision != "tf32":
         raise UnsupportedError(
             f"Precisions for single layers ({key}) are not supported.",
             f"Build with data_type fp32, or pass {key}=[] to use {tensorrt.data_type} throughout.",

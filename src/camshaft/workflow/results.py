@@ -110,7 +110,7 @@ class Results:
         except OSError as error:
             raise errors.FileError(
                 f"Cannot write to the results folder {self.folder}: {error.strerror}.",
-                "Add results_dir=FOLDER to the command, naming a folder that you can write to.",
+                f"Add {self._action}.results_dir=FOLDER to the command, naming one that you can write to.",
             ) from error
 
 

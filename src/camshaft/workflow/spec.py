@@ -29,7 +29,7 @@ class Calibration(Section):
 
 
 class TensorRT(Section):
-    data_type: Annotated[Literal["fp32", "fp16", "bf16", "int8"], recipe.AnyCase] = "fp32"
+    data_type: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "int8"], recipe.AnyCase] = "fp32"
     workspace_size: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1024
     min_batch_size: Count = 1
     opt_batch_size: Count = 1
