@@ -116,6 +116,7 @@ def test_no_check_is_recorded(machine):
         {"precision": "fp17"},
         {"workspace_bytes": -1},
         {"labels": "cat"},
+        {"recipe": {"mean": np.zeros(3)}},
         {"check": False, "check_inputs": {}},
     ],
     ids=str,

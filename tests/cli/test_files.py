@@ -37,6 +37,6 @@ def test_other_files_are_refused(tmp_path):
     np.savez(tmp_path / "whole.npz", x=np.arange(99))
     np.save(tmp_path / "one.npy", np.arange(3))
     (tmp_path / "cut.npz").write_bytes((tmp_path / "whole.npz").read_bytes()[:200])
-    for name in ("one.npy", "cut.npz", "absent.npz", "."):
-        with pytest.raises(FileError, match=r"numpy\.savez"):
+    for name, remedy in (("one.npy", "savez"), ("cut.npz", "savez"), ("absent.npz", "path"), (".", "path")):
+        with pytest.raises(FileError, match=rf"\n.*{remedy}"):
             read_arrays(tmp_path / name)

@@ -76,7 +76,7 @@ def test_build_settings_reach_the_builder(project, monkeypatch):
     [
         (["gen_trt_engine.onnx_file=absent.onnx"], "absent.onnx"),
         (["gen_trt_engine.onnx_file=spec.yaml"], "ONNX"),
-        (["gen_trt_engine.trt_engine=model.onnx"], "the model itself"),
+        (["gen_trt_engine.trt_engine=model.onnx"], "would replace a file that this command reads"),
         (["gen_trt_engine.input_width=9"], "input_width is 9, but the model fixes that axis"),
         (["preprocess.crop=9"], "images of 3x9x9"),
         (["dataset.classes_file=spec.yaml"], "scores 3 classes"),

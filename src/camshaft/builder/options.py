@@ -1,5 +1,6 @@
 """What a build can be asked for."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,3 +43,10 @@ class BuildOptions:
             )
         if isinstance(self.labels, str) or not all(isinstance(label, str) for label in self.labels or ()):
             raise OptionError("The labels are not a list of strings.", "Give one name for each class.")
+        try:
+            json.dumps(self.recipe, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise OptionError(
+                f"The recipe cannot be stored as JSON: {error}.",
+                "Use plain numbers, strings, lists and dicts.",
+            ) from None

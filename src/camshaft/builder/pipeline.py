@@ -34,12 +34,12 @@ log = logging.getLogger(__name__)
 def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
     """Nothing is written: an earlier engine is replaced only by saving what this returns."""
     precision = find_precision(options.precision)
-    targets = choose_targets(options.targets, options.device)
 
     with _timed("Loaded and cleaned the model"):
         original = load_model(model)
         inputs, outputs = inputs_of(original), outputs_of(original)
         profiles = make_profiles(inputs, options.shapes)
+        targets = choose_targets(options.targets, options.device)
         portable = clean(original)
         tolerance = tolerance_for(precision.name, portable)
         precision.apply(portable)

@@ -7,8 +7,9 @@ import typer
 
 from camshaft import api
 from camshaft.cli import options
-from camshaft.cli.files import check_destination, read_arrays
+from camshaft.cli.files import read_arrays
 from camshaft.core.errors import OptionError
+from camshaft.core.files import check_destination
 
 
 def build(

@@ -1,7 +1,5 @@
 """The files that commands read and write besides engines."""
 
-import os
-import tempfile
 import tokenize
 import zipfile
 import zlib
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.core.dtypes import Array, DType
-from camshaft.core.errors import FileError, OptionError
+from camshaft.core.errors import FileError
 from camshaft.core.files import atomic_writer
 
 _HOW_TO_SAVE = "Save one array for each input, under its name: `numpy.savez('in.npz', images=array)`."
@@ -27,7 +25,7 @@ def read_arrays(path: str) -> dict[str, Array]:
                     array = np.lib.format.read_array(entry, allow_pickle=False)  # type: ignore[no-untyped-call, unused-ignore]
                 arrays[member.removesuffix(".npy")] = array
     except OSError as error:
-        raise FileError(f"Cannot read {path}: {error.strerror or error}.", _HOW_TO_SAVE) from error
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.", "Check the path.") from error
     except (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError) as error:
         if "allow_pickle" in str(error):
             remedy = "Save only arrays of numbers, and strings as `array.astype(str)`."
@@ -44,23 +42,3 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 is_text = array.dtype == DType.STRING.numpy
                 np.save(entry, array.astype(str) if is_text else array, allow_pickle=False)
-
-
-def check_destination(path: str, *sources: str | None) -> None:
-    """Fail now, not after the work, if `path` cannot be written or is one of the command's `sources`."""
-    destination = Path(os.path.realpath(path))
-    try:
-        if destination.is_dir() or path.endswith(os.sep):
-            raise FileError(f"Cannot write {path}: it is a folder.", "Name a file in it.")
-        if destination.exists() and not destination.is_file():
-            return
-        if any(source and Path(os.path.realpath(source)) == destination for source in sources):
-            raise OptionError(
-                f"Writing {path} would replace a file that this command reads.", "Name another."
-            )
-        tempfile.TemporaryFile(dir=next(folder for folder in destination.parents if folder.exists())).close()
-    except OSError as error:
-        raise FileError(
-            f"Cannot write {path}: {error.strerror or error}.",
-            "Name a file in a folder that you can write to.",
-        ) from error

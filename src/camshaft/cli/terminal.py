@@ -47,7 +47,7 @@ def _lines(title: str, total: int) -> Iterator[progress.Advance]:
         with lock:
             done += steps
             now = time.monotonic()
-            if now - last >= _SECONDS_BETWEEN_LINES or (done >= total and last > start):
+            if now - last >= _SECONDS_BETWEEN_LINES or done >= total:
                 last = now
                 print(f"{title}: {done}/{total} after {now - start:.0f} s", file=sys.stderr, flush=True)
 

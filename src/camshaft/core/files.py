@@ -3,11 +3,12 @@
 import contextlib
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from camshaft.core.errors import FileError
+from camshaft.core.errors import FileError, OptionError
 
 PathLike = str | os.PathLike[str]
 
@@ -42,6 +43,26 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     with atomic_writer(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def check_destination(path: PathLike, *sources: PathLike | None) -> None:
+    """Fail now, not after the work, if `path` cannot be written or is one of the command's `sources`."""
+    destination = Path(os.path.realpath(path))
+    try:
+        if destination.is_dir() or os.fspath(path).endswith(os.sep):
+            raise FileError(f"Cannot write {path}: it is a folder.", "Name a file in it.")
+        if destination.exists() and not destination.is_file():
+            return
+        if any(source and Path(os.path.realpath(source)) == destination for source in sources):
+            raise OptionError(
+                f"Writing {path} would replace a file that this command reads.", "Name another."
+            )
+        tempfile.TemporaryFile(dir=next(folder for folder in destination.parents if folder.exists())).close()
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {path}: {error.strerror or error}.",
+            "Name a file in a folder that you can write to.",
+        ) from error
 
 
 def cache_folder() -> Path:

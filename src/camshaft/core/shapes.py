@@ -54,5 +54,8 @@ def unflatten(flat: Dim, shape: Sequence[Dim]) -> Coordinates:
 
 
 def format_shape(shape: Iterable[object]) -> str:
-    """A shape as the command line spells it: `1x3x224x224`."""
+    """A shape as the command line spells it, `1x3x224x224`, or as a list if an axis has a name."""
+    shape = list(shape)
+    if any(isinstance(extent, str) and extent[:1].isalpha() for extent in shape):
+        return f"[{', '.join(map(str, shape))}]"
     return "x".join(f"({extent})" if " " in str(extent) else str(extent) for extent in shape) or "scalar"

@@ -80,7 +80,8 @@ def check_names(contents: Contents, names: Collection[str]) -> None:
         if name not in expected:
             near = missing if len(missing) == 1 else difflib.get_close_matches(str(name), missing, n=1)
             guess = f"Did you mean {near[0]!r}?" if near else "Rename it." if missing else "Leave it out."
-            raise InputError(f"The engine has no input {name!r}.", f"{guess} {takes}")
+            remedy = guess if near == expected else f"{guess} {takes}"
+            raise InputError(f"The engine has no input {name!r}.", remedy)
     raise InputError(f"The engine needs a value for {', '.join(map(repr, missing))}.", takes)
 
 
@@ -152,6 +153,8 @@ def _wrong_shape(info: TensorInfo, given: tuple[int, ...], allowed: Shape) -> In
         return InputError(
             cause, "The model fixes that axis. Resize the input, or export the model with the axis dynamic."
         )
+    if given[axis] == 0:
+        return InputError(cause, "Give an input that is not empty.")
     end = "max" if given[axis] > high else "min"
     widest = [
         max(e, bounds(a)[1]) if end == "max" else min(e, bounds(a)[0])

@@ -6,6 +6,7 @@ from typing import Any
 
 from camshaft import api
 from camshaft.core.errors import OptionError, UnsupportedError
+from camshaft.core.files import check_destination
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.graph.loading import load_model
@@ -20,11 +21,7 @@ log = logging.getLogger(__name__)
 def generate_engine(spec: Spec, network: str, device: str | None, targets: Sequence[str]) -> None:
     section = spec.gen_trt_engine
     source, destination = section.onnx_file, section.trt_engine
-    if destination.is_dir() or destination.resolve() == source.resolve():
-        raise OptionError(
-            f"gen_trt_engine.trt_engine is {destination}, which is a folder or the model itself.",
-            "Name a file for the engine, such as model.engine.",
-        )
+    check_destination(destination, source, section.timing_cache)
     _refuse_layer_precisions(section.tensorrt)
     model = load_model(source)
     tensor, outputs = image_input(inputs_of(model)), outputs_of(model)
