@@ -1,6 +1,7 @@
 import logging
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from camshaft.builder.check import checker

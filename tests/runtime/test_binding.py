@@ -51,6 +51,7 @@ def test_a_wrong_dtype_is_not_converted():
         ((9, 3, 16, 20), "shape 9x3x16x20", "max_batch_size=9"),
         ((1, 3, 32, 20), "axis 0 must be from 2 to 8", "--min-shapes images:1x3x16x20"),
         ((2, 3, 16, 24), "axis 3 must be 20", "--max-shapes images:8x3x32x24"),
+        ((0, 3, 16, 20), "axis 0 must be from 2 to 8", "not empty"),
         ((9, 1, 16, 20), "axis 1 must be 3", "The model fixes that axis"),
         ((2, 16, 20, 3), "axis 1 must be 3", "transpose(0, 3, 1, 2)"),
     ],

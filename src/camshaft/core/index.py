@@ -4,7 +4,8 @@ An expression is a polynomial with integer coefficients over atoms (variables, q
 remainders, minima and maxima). Expressions are simplified as they are built and interned, so equal
 forms are the same object, and one that turns out constant is a plain `int`. Division rounds down
 and divisors are positive. Simplification may use each variable's range, so an expression means
-nothing outside those ranges.
+nothing outside those ranges. In particular, one that uses a coordinate of an axis assumes that the
+axis is not empty: whoever runs a tile that may have no live lane must guard it.
 """
 
 from __future__ import annotations
@@ -242,7 +243,7 @@ def term(monomial: Monomial, coefficient: int) -> Dim:
 
 def coordinate(name: str, extent: Dim) -> Dim:
     """A variable over `range(extent)`."""
-    return 0 if bounds(extent)[1] <= 1 else Var(name, 0, extent - 1)
+    return 0 if isinstance(extent, int) and extent <= 1 else Var(name, 0, extent - 1)
 
 
 def total(values: Iterable[Dim]) -> Dim:
@@ -294,18 +295,29 @@ def substitute(value: Dim, replacements: Mapping[Var, Dim]) -> Dim:
 
 def evaluate(value: Dim, values: Mapping[Var, Any]) -> Any:
     """The value for the given integers, or for arrays of them that broadcast together."""
-    if not isinstance(value, Expr):
-        return value
-    if isinstance(value, Var):
-        return values[value]
-    if not isinstance(value, Binary):
-        return sum(math.prod((evaluate(a, values) for a in atoms), start=c) for atoms, c in value.parts)
-    left, right = evaluate(value.left, values), evaluate(value.right, values)
-    if isinstance(value, Minimum | Maximum):
-        takes_right = right < left if isinstance(value, Minimum) else right > left
+    done: dict[Expr, Any] = {}
+
+    def visit(part: Dim) -> Any:
+        if isinstance(part, Var):
+            return values[part]
+        if not isinstance(part, Expr):
+            return part
+        if part not in done:
+            if isinstance(part, Binary):
+                done[part] = _on_numbers(part, visit(part.left), visit(part.right))
+            else:
+                done[part] = sum(math.prod(map(visit, atoms), start=factor) for atoms, factor in part.parts)
+        return done[part]
+
+    return visit(value)
+
+
+def _on_numbers(operation: Binary, left: Any, right: Any) -> Any:
+    if isinstance(operation, Minimum | Maximum):
+        takes_right = right < left if isinstance(operation, Minimum) else right > left
         return left + (right - left) * takes_right
     # A divisor is zero only as the extent of an empty tensor, where the result is never used.
-    return value.apply(left, right + (right == 0))
+    return operation.apply(left, right + (right == 0))
 
 
 @_memoised
@@ -350,6 +362,7 @@ def at_capacity(value: Dim) -> Dim:
     return value
 
 
+@_memoised
 def _extreme(value: Dim, upper: bool, counts_vary: bool = False) -> Dim:
     """A bound of `value` over all coordinates, in terms of symbols alone."""
     if all(isinstance(v, Symbol) and not (counts_vary and isinstance(v, Count)) for v in variables(value)):
@@ -358,8 +371,14 @@ def _extreme(value: Dim, upper: bool, counts_vary: bool = False) -> Dim:
     if isinstance(value, Var):
         return value.last if upper else value.first
     if isinstance(value, Polynomial):
+
+        def factor(atom: Atom, greatest: bool) -> Dim:
+            # Two bounds that are loosely negative would multiply to one that is too high.
+            bound = extreme(atom, greatest)
+            return bound if greatest or bounds(bound)[0] >= 0 else atom.low
+
         return total(
-            math.prod((extreme(atom, upper == (coefficient > 0)) for atom in monomial), start=coefficient)
+            math.prod((factor(atom, upper == (coefficient > 0)) for atom in monomial), start=coefficient)
             if all(atom.low >= 0 for atom in monomial)
             else _term_range(monomial, coefficient)[upper]
             for monomial, coefficient in value.parts

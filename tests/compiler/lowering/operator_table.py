@@ -28,6 +28,9 @@ the host when:
 
 - an input that sets a shape (pads, repeats, a new shape, the bounds of a slice or a range) is computed from
   a tensor's elements, rather than from constants and other tensors' sizes;
+- such an input comes from float arithmetic on sizes that rounds, as `h * (800 / h)` does;
+- it is an If or a Loop decided at run time, and a part that may not run suits only some sizes, or it may take
+  more than 512 turns;
 - an input that names axes is not a constant;
 - it is a scatter with `mul` whose elements times its updates exceed 2^32, or a `Unique` along an axis whose
   slices do not have a fixed size of at most 16 elements;
@@ -45,6 +48,9 @@ the host when:
 | `TopK`, `Unique` | Equal elements keep their order, the two zeros are equal, and NaN exceeds every number. |
 | `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | Memory is reserved for the longest possible result. |
 | `ArgMax`, `ArgMin` | A NaN counts as the extreme, as in NumPy. |
+| Broadcasting | Two dynamic axes that agree at the profile's sizes must be equal in every run; 1 is refused. |
+| `Conv` over few channels | An infinite or NaN input can also make NaN of the outputs just left of its own. |
+| The mean of no elements | NaN, where ONNX Runtime gives 0. |
 | Integer `Pow` | Exact whenever the result fits its type. |
 | `Attention` | A query whose keys are all masked gives zeros. |
 

@@ -31,10 +31,6 @@ def triton_type(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
 
 
-def number_text(value: Number) -> str:
-    return repr(value) if math.isfinite(value) else f'float("{value}")'
-
-
 def common_tile(*values: Value) -> Tile:
     return np.broadcast_shapes(*(value.tile for value in values))
 
@@ -90,7 +86,10 @@ class Code:
     @staticmethod
     def filled_text(tile: Tile, value: Number, dtype: DType) -> str:
         number = float(value) if dtype.is_float else int(value)
-        return f"tl.full({tile}, {number_text(number)}, {triton_type(dtype)})"
+        if number == 0 and math.copysign(1, number) < 0:  # Triton makes every zero positive.
+            return f"tl.full({tile}, -1.0, {triton_type(dtype)}) * 0.0"
+        text = repr(number) if math.isfinite(number) else f'float("{number}")'
+        return f"tl.full({tile}, {text}, {triton_type(dtype)})"
 
     def convert(self, value: Value, dtype: DType) -> Value:
         if value.dtype is dtype:

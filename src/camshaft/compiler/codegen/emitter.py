@@ -7,7 +7,7 @@ whatever its template computed. Every kind of fusion is this recursion.
 import functools
 import itertools
 
-from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile, number_text
+from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile
 from camshaft.compiler.codegen.indexing import Indexer, integer_type
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.scalar import FUNCTIONS
@@ -189,7 +189,7 @@ class Emitter:
         guards = _bearing_on(position(at, op.strides), live) + inside
         mask = [self.index.mask(dict.fromkeys(guards))] if guards else []
         pointer = self.pointer(op, at, *mask)
-        other = [number_text(float(fill) if tensor.dtype.is_float else int(fill))] if guards else []
+        other = [self.code.literal(fill, tensor.dtype) if fill else 0] if guards else []
         text = f"tl.load({', '.join(map(str, [pointer, *mask, *other]))})"
         return self.code.convert(self.code.let(text, pointer.tile, memory_type(tensor.dtype)), tensor.dtype)
 

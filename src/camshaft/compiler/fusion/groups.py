@@ -16,6 +16,7 @@ from camshaft.core.shapes import Coordinates, Shape, volume
 
 MOST_UNROLLED = 81
 """The longest reduction that is written out term by term, like a 9x9 window."""
+_MOST_SIBLINGS = 4
 _MOST_RESIDENTS = 96
 """Bounds the size of a kernel, and with it the emitter's recursion."""
 
@@ -97,7 +98,11 @@ def grow_groups(ordered: list[Tensor], tallies: Tallies) -> dict[Tensor, Group]:
             homes[tensor] = homes[tensor.inputs[0]]
         elif may_join and _join(groups[number], tensor, [s for s in tensor.inputs if latest[s] == number]):
             homes[tensor] = groups[number]
-        elif _is_anchor(tensor, readers):
+        elif not _is_anchor(tensor, readers):
+            continue
+        elif number < len(groups) - 1 and _join_as_sibling(groups[-1], tensor):
+            latest[tensor], homes[tensor] = len(groups) - 1, groups[-1]
+        else:
             latest[tensor], homes[tensor] = len(groups), Group.around(tensor)
             groups.append(homes[tensor])
     return homes
@@ -125,6 +130,25 @@ def _join(group: Group, tensor: Tensor, sources: list[Tensor]) -> bool:
             group.residents[tensor] = group.residents[first]
             group.anchors.append(tensor)
     return tensor in group.residents
+
+
+def _join_as_sibling(group: Group, reduction: Tensor) -> bool:
+    """Lets an independent reduction over the same rows share the kernel, as E[x] and E[x*x] do."""
+    first = group.anchors[0]
+    if (
+        not isinstance(reduction.op, p.Reduce)
+        or group.kind != "reduction"
+        or len(group.anchors) >= _MOST_SIBLINGS
+    ):
+        return False
+    if (
+        reduction.inputs[0].shape != group.space
+        or _row_of(group.space, reduction.op) != group.residents[first]
+    ):
+        return False
+    group.residents[reduction] = group.residents[first]
+    group.anchors.append(reduction)
+    return True
 
 
 def _row_of(space: Shape, op: p.Reduce) -> Place:

@@ -2,6 +2,7 @@
 
 Adding tensors of symbolic heights, say, needs the heights to be equal. Such a need is checked at
 the profile's own points when it arises, and kept in the plan to be checked before every run.
+One that involves a count can be checked only after the run, so until then views guard their reads.
 """
 
 import contextlib
@@ -30,6 +31,7 @@ class Assumptions:
     node: str = ""
     conditions: dict[Dim, Condition] = field(default_factory=dict)
     tallies: dict[Count, Tensor] = field(default_factory=dict)
+    speculating: bool = False
 
 
 _current: ContextVar[Assumptions] = ContextVar("assumptions")
@@ -44,6 +46,27 @@ def recorded(points: Sequence[Sizes]) -> Iterator[Assumptions]:
         _current.reset(token)
 
 
+@contextlib.contextmanager
+def speculation(needed: bool = True) -> Iterator[None]:
+    """For nodes whose results a run may drop, like an If's branches. They may assume nothing new."""
+    assumptions = _current.get()
+    before, assumptions.speculating = assumptions.speculating, assumptions.speculating or needed
+    try:
+        yield
+    finally:
+        assumptions.speculating = before
+
+
+def is_speculating() -> bool:
+    return _current.get().speculating
+
+
+def rests_on_counts() -> bool:
+    """Whether kernels may run on an assumption that turns out false."""
+    assumptions = _current.get(None)
+    return assumptions is not None and bool(assumptions.tallies and counts_in(tuple(assumptions.conditions)))
+
+
 def require(must_not_be_negative: Dim, need: str) -> None:
     """Assume `must_not_be_negative >= 0`. `need` completes the sentence "The node needs ..."."""
     if never_negative(must_not_be_negative):
@@ -51,6 +74,8 @@ def require(must_not_be_negative: Dim, need: str) -> None:
     if isinstance(must_not_be_negative, int):
         raise ShapeMismatch(need)
     assumptions = _current.get()
+    if assumptions.speculating and must_not_be_negative not in assumptions.conditions:
+        raise ShapeMismatch(need)
     for sizes in () if counts_in(must_not_be_negative) else assumptions.points:
         if evaluate(must_not_be_negative, sizes) < 0:
             raise ShapeMismatch(need, sizes)

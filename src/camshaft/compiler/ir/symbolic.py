@@ -19,6 +19,7 @@ from camshaft.core.index import Dim, never_negative
 from camshaft.core.shapes import Coordinates, concrete, flatten, is_static, position
 
 _MOST_ELEMENTS = 64
+_DEEPEST = 48
 _LARGEST_DENOMINATOR = 1 << 12
 """A float with a longer mantissa makes products that round, which exact fractions would not follow."""
 
@@ -33,6 +34,8 @@ class Ratio:
 
     top: Dim
     bottom: Dim = 1
+    rounded: bool = False
+    """Whether a float holds it only nearly. Its floor is still right; further arithmetic may not be."""
 
     @property
     def floor(self) -> Dim:
@@ -55,8 +58,21 @@ def sizes_in(tensor: Tensor) -> list[Dim]:
 def ratios_in(tensor: Tensor) -> list[Ratio]:
     if tensor.known is Known.FROM_DATA or not is_static(tensor.shape):
         raise NotSymbolic
-    element = functools.cache(lambda source, at: _element(source, at, element))
-    return [element(tensor, at) for at in itertools.product(*map(range, concrete(tensor.shape, {})))]
+    depth = 0
+
+    @functools.cache
+    def element(source: Tensor, at: tuple[int, ...]) -> Ratio:
+        nonlocal depth
+        if (depth := depth + 1) > _DEEPEST:
+            raise NotSymbolic
+        ratio = _element(source, at, element)
+        depth -= 1
+        return ratio
+
+    ratios = [element(tensor, at) for at in itertools.product(*map(range, concrete(tensor.shape, {})))]
+    if any(ratio.rounded for ratio in ratios):
+        raise NotSymbolic
+    return ratios
 
 
 def simplified(tensor: Tensor) -> Tensor:
@@ -183,10 +199,14 @@ def _non_negative(value: Ratio) -> Ratio:
 
 def _apply(function: str, result: Tensor, a: Ratio, b: Ratio = Ratio(0)) -> Ratio:
     left, right, bottom = a.top * b.bottom, b.top * a.bottom, a.bottom * b.bottom
+    if (a.rounded or b.rounded) and function not in ("cast", "copy", "floor", "ceil"):
+        raise NotSymbolic
     match function:
         case "cast" if result.dtype.is_integer:
-            return Ratio(_toward_zero(a))
-        case "cast" if not result.dtype.is_float:
+            (low, high), limits = index.bounds(_toward_zero(a)), np.iinfo(result.dtype.numpy)
+            if limits.min <= low and high <= limits.max:
+                return Ratio(_toward_zero(a))
+        case "cast" if result.dtype is DType.BOOL:
             return Ratio(int(not _are_equal(a.top, 0)))
         case "cast" | "copy" if result.dtype.itemsize > 2:
             return a
@@ -198,7 +218,10 @@ def _apply(function: str, result: Tensor, a: Ratio, b: Ratio = Ratio(0)) -> Rati
             ratio = Ratio(left, right) if _is_at_least_zero(right) else Ratio(-left, -right)
             if function == "fmod":
                 return Ratio(left - _toward_zero(ratio) * right, bottom)
-            return ratio if result.dtype.is_float else Ratio(_toward_zero(ratio))
+            if not result.dtype.is_float or ratio.top % ratio.bottom == 0:
+                return Ratio(_toward_zero(ratio))
+            by_power_of_two = isinstance(ratio.bottom, int) and ratio.bottom.bit_count() == 1
+            return Ratio(ratio.top, ratio.bottom, rounded=not by_power_of_two)
         case "max" | "min":
             return Ratio((index.maximum if function == "max" else index.minimum)(left, right), bottom)
         case "abs":

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from camshaft.compiler.ir import primitives as p
-from camshaft.compiler.ir.assumptions import require, require_equal, seems_equal
+from camshaft.compiler.ir.assumptions import require, require_equal, rests_on_counts, seems_equal
 from camshaft.compiler.ir.sources import folded, full
 from camshaft.compiler.ir.tensor import Tensor
-from camshaft.core.index import Dim, never_negative, total
+from camshaft.core.index import Dim, counts_in, never_negative, total
 from camshaft.core.shapes import Coordinates, Shape, flatten, unflatten, volume
 
 T = TypeVar("T")
@@ -37,6 +37,8 @@ def view(
     place = tuple(index(at))
     assert len(place) == source.rank
     guards: tuple[Dim, ...] = ()
+    if fill is None and rests_on_counts() and counts_in((shape, source.shape, place)):
+        fill = 0
     if fill is not None:
         above = (extent - 1 - value for value, extent in zip(place, source.shape, strict=True))
         guards = tuple(dict.fromkeys(g for g in (*place, *above, *where(at)) if not never_negative(g)))
@@ -46,7 +48,7 @@ def view(
         return full(shape, source.op.value, source.dtype)
     if not guards and shape == source.shape and place == at:
         return source
-    undo = None if inverse is None else tuple(inverse(p.axes(source.shape)))
+    undo = None if inverse is None or guards else tuple(inverse(p.axes(source.shape)))
     return Tensor(
         p.View(place, guards, (fill if guards else 0) or 0, undo, partial), (source,), shape, source.dtype
     )

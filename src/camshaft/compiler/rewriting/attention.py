@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.tensor import Tensor, readers_of
+from camshaft.compiler.ir.views import transpose
 from camshaft.core.index import variables
 from camshaft.core.shapes import Coordinates
 
@@ -21,12 +22,12 @@ _MOST_STEPS = 128
 @dataclass(frozen=True)
 class _Softmax:
     scores: Tensor
-    views: list[Tensor]
-    """Those applied to its result, first to last. They leave its axis alone, so they may go first."""
+    """In the shape of its result: views that leave its axis alone are moved before it."""
     empty_rows_are_zero: bool
 
 
 def fuse_attention(graph: Graph) -> None:
+    _put_queries_first(graph)
     ordered = graph.ordered()
     readers, results = readers_of(ordered), {*graph.results, *graph.tallies.values()}
     for second in filter(_is_plain_product, ordered):
@@ -34,8 +35,6 @@ def fuse_attention(graph: Graph) -> None:
         if softmax is None or not _is_narrow(second.shape[-1]):
             continue
         scores = softmax.scores
-        for view in softmax.views:
-            scores = Tensor(view.op, (scores,), view.shape, scores.dtype, view.origin)
         reads = _reads_behind(scores)
         found = next((read for read in reads if _gives_tiles_of(scores, *read)), None)
         if found is None:
@@ -48,6 +47,27 @@ def fuse_attention(graph: Graph) -> None:
         first.op = dataclasses.replace(first.op, feeds_attention=True)
         attention = p.Attention(at[:-2], softmax.empty_rows_are_zero, second.op.tf32)
         second.become(Tensor(attention, (scores, second.inputs[1]), second.shape, second.dtype))
+
+
+def _put_queries_first(graph: Graph) -> None:
+    """An Einsum may name the keys before the queries, or the values before the weights."""
+    for second in filter(_is_plain_product, graph.ordered()):
+        left, right = map(_softmax_behind, second.inputs)
+        if softmax := left or right:
+            if left is None:
+                _swap_operands(second)
+            for first, at in _reads_behind(softmax.scores):
+                if _gives_tiles_of(softmax.scores, first, at, flipped=True):
+                    _swap_operands(first)
+                    break
+
+
+def _swap_operands(product: Tensor) -> None:
+    shape = (*product.shape[:-2], *product.shape[:-3:-1])
+    swapped = Tensor(product.op, product.inputs[::-1], shape, product.dtype, product.origin)
+    order = (*range(product.rank - 2), product.rank - 1, product.rank - 2)
+    if (back := transpose(swapped, order)) is not swapped:
+        product.become(back)
 
 
 def _is_plain_product(tensor: Tensor) -> bool:
@@ -67,14 +87,17 @@ def _is_literal(tensor: Tensor, value: float) -> bool:
     return isinstance(tensor.op, p.Literal) and tensor.op.value == value
 
 
-def _softmax_behind(weights: Tensor) -> _Softmax | None:
+def _softmax_behind(operand: Tensor) -> _Softmax | None:
     views: list[Tensor] = []
-    empty_rows_are_zero = False
+    weights, empty_rows_are_zero = operand, False
     while True:
         if isinstance(weights.op, p.View) and _keeps_rows(weights, weights.op):
             views.insert(0, weights)
             weights = weights.inputs[0]
-        elif _is(weights, "cast", "copy", "tf32") and weights.dtype.is_float:
+        elif _is(weights, "cast", "copy", "tf32") and weights.dtype in (
+            operand.dtype,
+            operand.dtype.arithmetic,
+        ):
             weights = weights.inputs[0]
         elif _is(weights, "where") and _replaces_nan_by_zero(*weights.inputs):
             empty_rows_are_zero, weights = True, weights.inputs[2]
@@ -87,14 +110,17 @@ def _softmax_behind(weights: Tensor) -> _Softmax | None:
         if not _is(total, "div") or not _is_literal(total.inputs[0], 1):
             return None
         total = total.inputs[1]
-    if not _folds_rows_of(total, "add", powers) or not _is(shifted := powers.inputs[0], "sub"):
+    if not _folds_rows_of(total, "add", powers) or not _is_less_its_maximum(scores := powers.inputs[0]):
         return None
-    scores, top = shifted.inputs
-    return (
-        _Softmax(scores, views, empty_rows_are_zero)
-        if _folds_rows_of(_spread_from(top), "max", scores)
-        else None
-    )
+    while _is_less_its_maximum(scores):  # Some models subtract it themselves too.
+        scores = scores.inputs[0]
+    for view in views:
+        scores = Tensor(view.op, (scores,), view.shape, scores.dtype, view.origin)
+    return _Softmax(scores, empty_rows_are_zero)
+
+
+def _is_less_its_maximum(tensor: Tensor) -> bool:
+    return _is(tensor, "sub") and _folds_rows_of(_spread_from(tensor.inputs[1]), "max", tensor.inputs[0])
 
 
 def _keeps_rows(view: Tensor, op: p.View) -> bool:
@@ -112,8 +138,10 @@ def _replaces_nan_by_zero(condition: Tensor, chosen: Tensor, otherwise: Tensor) 
 
 def _spread_from(tensor: Tensor) -> Tensor:
     """The statistic that `tensor` repeats along each row, if that is what it does."""
-    spreads = isinstance(tensor.op, p.View) and tensor.op == p.View((*p.axes(tensor.shape)[:-1], 0))
-    return tensor.inputs[0] if spreads else tensor
+    source, at = tensor, p.axes(tensor.shape)
+    while isinstance(source.op, p.View) and (onward := _onward(source, at)) is not None:
+        source, at = source.inputs[0], onward
+    return source if at == (*p.axes(tensor.shape)[:-1], 0) else tensor
 
 
 def _folds_rows_of(tensor: Tensor, combine: str, source: Tensor) -> bool:
@@ -142,12 +170,13 @@ def _reads_behind(scores: Tensor) -> list[tuple[Tensor, Coordinates]]:
     return ends
 
 
-def _gives_tiles_of(scores: Tensor, tensor: Tensor, at: Coordinates) -> bool:
+def _gives_tiles_of(scores: Tensor, tensor: Tensor, at: Coordinates, flipped: bool = False) -> bool:
     """Whether `tensor` is a product whose rows and columns are the scores' queries and keys."""
     if not _is_plain_product(tensor) or not _is_narrow(tensor.inputs[0].shape[-1]):
         return False
+    way = -1 if flipped else 1
     tile = p.axes(scores.shape)[-2:]
-    if at[-2:] != tile or tensor.shape[-2:] != scores.shape[-2:]:
+    if at[-2:] != tile[::way] or tensor.shape[-2:] != scores.shape[-2:][::way]:
         return False
     return not any(axis in variables(value) for value in at[:-2] for axis in tile)
 

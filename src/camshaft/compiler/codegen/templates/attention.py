@@ -16,7 +16,7 @@ from camshaft.compiler.ir.scalar import FUNCTIONS
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, at_capacity, ceil_div
+from camshaft.core.index import Dim, at_capacity, ceil_div, never_negative
 from camshaft.core.shapes import Sizes, concrete, unflatten, volume
 
 # Queries, keys, warps and stages.
@@ -117,6 +117,8 @@ class AttentionTemplate(Template):
         result = f"{sums} * (1 / {total})"
         if self.op.empty_rows_are_zero:
             result = f"tl.where({total} > 0, {result}, 0.0)"
+        elif not never_negative(self.keys - 1):
+            result = f"tl.where({emit.index.mask([self.keys - 1])}, {result}, 0.0)"
         emit.anchors[self.attention] = code.variable(result, sums.tile, sums.dtype)
         for store in self.kernel.stores:
             emit.store(store, (*batch_at, query, column), live_queries + live_columns)

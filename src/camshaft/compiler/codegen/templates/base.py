@@ -9,7 +9,7 @@ from camshaft.compiler.codegen.emitter import Emitter, Guards
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, at_capacity, ceil_div
+from camshaft.core.index import Dim, Expr, at_capacity, ceil_div, never_negative
 from camshaft.core.shapes import Coordinates, Sizes, unflatten, volume
 
 
@@ -77,7 +77,9 @@ def tile_positions(emit: Emitter, number: Dim, tile: Tile, extent: Dim) -> tuple
     positions = number * length + emit.index.lanes(tile)
     # One variable with the true range simplifies better than a block's start plus its lanes.
     variable = emit.index.variable(emit.index.value(positions), extent)
-    return variable, () if extent % length == 0 else (extent - 1 - variable,)
+    # A tile that no grid or loop counts is there even when the extent is zero.
+    is_full = extent % length == 0 and (isinstance(number, Expr) or never_negative(extent - 1))
+    return variable, () if is_full else (extent - 1 - variable,)
 
 
 def tiles_over(extents: Iterable[Dim], tile: Iterable[int]) -> list[Dim]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from camshaft.compiler.ir import views
-from camshaft.compiler.ir.assumptions import ShapeMismatch, count_of
+from camshaft.compiler.ir.assumptions import ShapeMismatch, count_of, speculation
 from camshaft.compiler.ir.compute import cast, where
 from camshaft.compiler.ir.primitives import Literal
 from camshaft.compiler.ir.sources import extents, full
@@ -11,7 +11,7 @@ from camshaft.compiler.ir.symbolic import NotSymbolic, simplified, sizes_in
 from camshaft.compiler.ir.tensor import Known, Tensor
 from camshaft.compiler.lowering.registry import Body, Node, NoLowering, Value, lowers
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, bounds, maximum
+from camshaft.core.index import Dim, bounds, maximum, minimum
 
 _MOST_TURNS = 512
 
@@ -40,42 +40,51 @@ def if_then_else(node: Node) -> list[Value]:
         outputs: list[Value] = (then if taken else otherwise)(())
         return outputs
     # No kernel can fault, so both branches may run and the condition choose between their results.
+    branches = (_run(branch, (), is_certain=False) for branch in (then, otherwise))
+    return [_either(condition, *pair) for pair in zip(*branches, strict=True)]
+
+
+def _run(body: Body, inputs: Sequence[Value], is_certain: bool) -> list[Value]:
     try:
-        return [_either(condition, *pair) for pair in zip(then(()), otherwise(()), strict=True)]
-    except ShapeMismatch:
-        raise NoLowering("a branch suits only some of the input sizes") from None
+        with speculation(needed=not is_certain):
+            return body(inputs)
+    except ShapeMismatch as mismatch:
+        if is_certain:
+            raise
+        raise NoLowering(f"a part of it that may not run needs {mismatch}") from None
 
 
 @lowers("Loop")
 def loop(node: Node) -> list[Value]:
-    body: Body = node.get("body")
+    """Every turn that may be taken is, and the results of the last that should have been are chosen."""
     limit = _trip_limit(node)
-    going = _flag(node.optional(1) or full((), True, DType.BOOL))
-    carried = [value for value in node.inputs[2:] if value is not None]
+    wanted = again = _flag(node.optional(1) or full((), True, DType.BOOL))
+    state = results = [value for value in node.inputs[2:] if value is not None]
     turns: list[list[Value]] = []
     taken = full((), 0, DType.INT32)
-    while limit is None or len(turns) < bounds(limit)[1]:
-        if limit is not None:
-            going = going & (extents([limit], ()) > len(turns))
-        if _decided(going) is False:
-            break
-        if len(turns) == _MOST_TURNS or (limit is None and going.known is Known.FROM_DATA):
+    while _decided(again) is not False and (limit is None or len(turns) < bounds(limit)[1]):
+        if len(turns) == _MOST_TURNS or (limit is None and again.known is Known.FROM_DATA):
             raise NoLowering(f"it may take more than {_MOST_TURNS} turns")
-        again, *results = body([full((), len(turns), DType.INT64), full((), True, DType.BOOL), *carried])
-        updated, scanned = results[: len(carried)], results[len(carried) :]
-        # Turns after the last still run, and what they compute is dropped.
-        sure = _decided(going)
-        carried = updated if sure else [_either(going, *pair) for pair in zip(updated, carried, strict=True)]
+        wanted = simplified(wanted & again)
+        going = wanted if limit is None else wanted & (extents([limit], ()) > len(turns))
+        is_certain = bool(_decided(going))
+        arguments = [full((), len(turns), DType.INT64), full((), True, DType.BOOL), *state]
+        condition, *outputs = _run(node.get("body"), arguments, is_certain)
+        again, state, scanned = _flag(condition), outputs[: len(state)], outputs[len(state) :]
+        results = (
+            state if is_certain else [_either(going, *pair) for pair in zip(state, results, strict=True)]
+        )
         turns.append(scanned)
-        taken = taken + cast(going, DType.INT32)
-        going = going & _flag(again) if node.optional(1) else going
-    if len(node.wanted) == len(carried):
-        return carried
-    stacks = [
-        _stacked([turn[output] for turn in turns], 0) for output in range(len(node.wanted) - len(carried))
-    ]
-    length = _length(taken, len(turns))
-    return [*carried, *(views.narrow(stack, 0, 0, length) for stack in stacks)]
+        taken = simplified(taken + cast(going, DType.INT32))
+    stacks = [_stacked([turn[n] for turn in turns], 0) for n in range(len(node.wanted) - len(results))]
+    if stacks:
+        length = (
+            minimum(limit, len(turns))
+            if limit is not None and _decided(wanted)
+            else _length(taken, len(turns))
+        )
+        stacks = [views.narrow(stack, 0, 0, length) for stack in stacks]
+    return [*results, *stacks]
 
 
 def _trip_limit(node: Node) -> Dim | None:

@@ -1,7 +1,7 @@
 """Operators that read at positions given by a tensor."""
 
 from camshaft.compiler.ir import views
-from camshaft.compiler.ir.assumptions import require, require_equal
+from camshaft.compiler.ir.assumptions import is_speculating, require, require_equal
 from camshaft.compiler.ir.compute import cast, where
 from camshaft.compiler.ir.primitives import Literal
 from camshaft.compiler.ir.sources import iota
@@ -22,7 +22,11 @@ def gather(node: Node) -> Tensor:
     source, positions, axis = node[0], node[1], node.axis()
     extent, end = source.shape[axis], axis + positions.rank
     shape = source.shape[:axis] + positions.shape + source.shape[axis + 1 :]
-    if isinstance(positions.op, Literal) and 0 not in shape:
+    if (
+        isinstance(positions.op, Literal)
+        and 0 not in shape
+        and (isinstance(extent, int) or not is_speculating())
+    ):
         position = int(positions.op.value)
         require(extent + position if position < 0 else extent - 1 - position, f"position {position} to exist")
         return views.view(

@@ -6,8 +6,11 @@ from camshaft.compiler.ir.sources import constant, extents
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, ceil_div, clamp, maximum, minimum, never_negative, total
+from camshaft.core.index import Dim, bounds, ceil_div, clamp, maximum, minimum, never_negative, total
 from camshaft.core.shapes import Shape, volume
+
+_TO_THE_END = (2**31 - 1, 2**63 - 1)
+"""Ends that ONNX Runtime takes for "all the way", whichever way a slice runs."""
 
 
 @lowers("Constant")
@@ -39,9 +42,11 @@ def reshape(node: Node) -> Tensor:
     source, wanted = node[0], node.sizes(1) or []
     if not node.get("allowzero"):
         wanted = [source.shape[axis] if extent == 0 else extent for axis, extent in enumerate(wanted)]
-    for extent in wanted:
+    for axis, extent in enumerate(wanted):
         if not isinstance(extent, int):
-            require(extent - 1, "a positive size for each axis of its new shape")
+            # At run time a size of 0 or -1 would mean something else.
+            may_be_empty = node.get("allowzero") or source.shape[axis : axis + 1] == (extent,)
+            require(extent - (not may_be_empty), "a positive size for each axis of its new shape")
     if -1 in wanted:
         others = volume(extent for extent in wanted if extent != -1)
         require(others - 1, "no empty axis beside an inferred one")
@@ -132,9 +137,11 @@ def slice_axes(node: Node) -> Tensor:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         require(abs(step) - 1, "a step other than 0")
         extent = result.shape[from_front(axis, result.rank)]
+        if step < 0 and end in _TO_THE_END:
+            end = -1 - bounds(extent)[1]
         start, end = counted_from_start(start, extent), counted_from_start(end, extent)
         if step > 0:
-            start, end = clamp(start, 0, extent), clamp(end, 0, extent)
+            start, end = maximum(start, 0), minimum(end, extent)
         else:
             start, end = clamp(start, 0, extent - 1), clamp(end, -1, extent - 1)
         length = maximum(ceil_div(end - start if step > 0 else start - end, abs(step)), 0)
