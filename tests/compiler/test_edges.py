@@ -93,7 +93,8 @@ def test_small_print(body, constants):
 
 FOR_EACH_ROW = """g (float[N,4] x) => (float[4] sum, float[?,4] sums) {
     shape = Shape<end=1>(x)  n = Squeeze(shape)
-    sum, sums = Loop(n, yes, start) <body = b (int64 i, bool c, float[4] a) => (bool d, float[4] o, float[4] s) {
+    sum, sums = Loop(n, yes, start)
+        <body = b (int64 i, bool c, float[4] a) => (bool d, float[4] o, float[4] s) {
         d = Identity(c)  row = Gather(x, i)  o = Add(a, row)  s = Identity(o) }> }"""
 WHILE_ROWS_ARE_LEFT = """g (float[N,4] x) => (int64 turns, float[4] sum) {
     shape = Shape<end=1>(x)  n = Squeeze(shape)

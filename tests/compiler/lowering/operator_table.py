@@ -48,7 +48,7 @@ the host when:
 | `TopK`, `Unique` | Equal elements keep their order, the two zeros are equal, and NaN exceeds every number. |
 | `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | Memory is reserved for the longest possible result. |
 | `ArgMax`, `ArgMin` | A NaN counts as the extreme, as in NumPy. |
-| Broadcasting | Two dynamic axes that agree at the profile's sizes must be equal in every run; 1 is refused. |
+| Broadcasting | Two dynamic axes that agree at the profile's sizes must always be equal; 1 is refused. |
 | `Conv` over few channels | An infinite or NaN input can also make NaN of the outputs just left of its own. |
 | The mean of no elements | NaN, where ONNX Runtime gives 0. |
 | Integer `Pow` | Exact whenever the result fits its type. |

@@ -107,3 +107,9 @@ def test_interpolated_integers_are_refused():
 
 def test_cross_compiles():
     assert CASES["linear_to_sizes"]().compile("sm_90").programs
+
+
+def test_scales_that_round_to_another_size_are_left_to_the_host():
+    case = scaled_by_sizes()
+    case = Case(case.proto, {"x": [(1, 3, h, 8) for h in (40, 40, 42)], "like": (64, 8)})
+    assert [blocker.op for blocker in find_blockers(case.model, case.profile)] == ["Upsample"]

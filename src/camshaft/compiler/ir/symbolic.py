@@ -55,7 +55,7 @@ def sizes_in(tensor: Tensor) -> list[Dim]:
     return [ratio.whole for ratio in ratios_in(tensor)]
 
 
-def ratios_in(tensor: Tensor) -> list[Ratio]:
+def ratios_in(tensor: Tensor, may_be_rounded: bool = False) -> list[Ratio]:
     if tensor.known is Known.FROM_DATA or not is_static(tensor.shape):
         raise NotSymbolic
     depth = 0
@@ -70,7 +70,7 @@ def ratios_in(tensor: Tensor) -> list[Ratio]:
         return ratio
 
     ratios = [element(tensor, at) for at in itertools.product(*map(range, concrete(tensor.shape, {})))]
-    if any(ratio.rounded for ratio in ratios):
+    if not may_be_rounded and any(ratio.rounded for ratio in ratios):
         raise NotSymbolic
     return ratios
 

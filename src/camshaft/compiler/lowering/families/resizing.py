@@ -1,6 +1,7 @@
 """Resize and Upsample. Coordinates take ONNX Runtime's FP32 steps, so both pick the same pixels."""
 
 import functools
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -35,7 +36,7 @@ from camshaft.compiler.lowering.interpolation import (
 )
 from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
 from camshaft.core import index
-from camshaft.core.dtypes import DType
+from camshaft.core.dtypes import Array, DType
 from camshaft.core.index import Dim, ceil_div, never_negative
 from camshaft.core.shapes import Shape, volume
 
@@ -124,9 +125,28 @@ def _ratios(scales: Tensor, extents: list[Dim]) -> list[Ratio]:
     try:
         if scales.known is Known.AT_BUILD:
             return list(map(_ratio_for, value_of(scales).ravel().tolist(), extents))
-        return ratios_in(scales)
+        ratios = ratios_in(scales, may_be_rounded=True)
     except (NotSymbolic, OverflowError, ValueError):
         raise NoLowering("its scales are not finite numbers that the input's sizes decide") from None
+    if not all(map(_survives_rounding, ratios, extents)):
+        raise NoLowering("at some sizes its scales round to another output size")
+    return ratios
+
+
+def _survives_rounding(ratio: Ratio, extent: Dim) -> bool:
+    """Whether FP32 gives the exact size all through the profile. 41 * (64 / 41) gives 63."""
+    if not ratio.rounded:
+        return True
+    symbols = index.symbols_in((ratio, extent))
+    if math.prod(symbol.high - symbol.low + 1 for symbol in symbols) > _MOST_SIZES_TRIED:
+        return False
+    grid = np.meshgrid(*(np.arange(symbol.low, symbol.high + 1) for symbol in symbols), sparse=True)
+    sizes: dict[index.Var, Array] = dict(zip(symbols, grid, strict=True))
+    top, bottom, old = (
+        np.asarray(index.evaluate(value, sizes)) for value in (ratio.top, ratio.bottom, extent)
+    )
+    scale = top.astype(np.float32) / bottom.astype(np.float32)
+    return bool((np.floor(old.astype(np.float32) * scale) == old * top // bottom).all())
 
 
 def _ratio_for(scale: float, extent: Dim) -> Ratio:
