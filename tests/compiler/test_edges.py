@@ -127,3 +127,25 @@ def test_a_branch_that_suits_only_some_sizes_is_left_to_the_host():
     (blocker,) = find_blockers(case.model, case.profile)
     assert (blocker.op, blocker.runs_on_host) == ("If", True)
     assert not case.plan().conditions
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+def test_slice_bounds_may_come_from_data(step, depth):
+    text = """g (float[N,4] x, int64[1] start, int64[1] end) => (float[?,4] y) {
+        s = Slice(x, start, end, axis, step)  y = MatMul(s, w) }"""
+    case = Case(parse(text, axis=ints(0), step=ints(step), w=(4, 4)), ROWS)
+    assert not case.plan().host_steps
+    pairs = ((0, 6), (1, 4), (4, 1), (-2, 99), (5, -99), (-1, 0), (3, 3), (99, -3))
+    check_on(case, depth, *({"x": floats(6, 4), "start": ints(a), "end": ints(b)} for a, b in pairs))
+
+
+@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+def test_k_may_come_from_data(depth):
+    case = Case(parse("g (float[2,9] x, int64[1] k) => (float[2,?] y, int64[2,?] at) { y, at = TopK(x, k) }"))
+    assert not case.plan().host_steps
+    check_on(case, depth, *({"x": floats(2, 9), "k": ints(k)} for k in (1, 4, 9)))
+    if depth != "evaluator":
+        for k in (-1, 10):
+            with pytest.raises(InputError, match="at least k elements"):
+                case.runner(depth)({"x": floats(2, 9), "k": ints(k)})

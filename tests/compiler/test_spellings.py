@@ -15,6 +15,9 @@ ATTENTION = {
     "its own maximum first": f"{SCORES}  m = ReduceMax(s, last)  z = Sub(s, m)  p = Softmax(z)  {MIX}",
     "softmax spelt out": f"""{SCORES}  top = ReduceMax<keepdims=0>(s, last)  m = Unsqueeze(top, last)
         z = Sub(s, m)  e = Exp(z)  t = ReduceSum(e, last)  p = Div(e, t)  {MIX}""",
+    "turned and turned back, as by tf2onnx": f"""{SCORES}  soft = Softmax(s)  u = Unsqueeze(soft, last)
+        t = Transpose<perm=[0,1,3,4,2]>(u)  back = Transpose<perm=[0,1,4,2,3]>(t)  p = Squeeze(back, last)
+        {MIX}""",
     "a causal mask": f"{SCORES}  masked = Where(causal, s, never)  p = Softmax(masked)  {MIX}",
 }
 LAYER_NORM = {

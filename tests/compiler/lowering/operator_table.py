@@ -26,7 +26,7 @@ Any other node runs on the CPU through ONNX Runtime, between GPU segments. `cams
 lists each such node with its reason, and `camshaft build --strict` refuses them. A listed operator goes to
 the host when:
 
-- an input that sets a shape (pads, repeats, a new shape, the bounds of a slice or a range) is computed from
+- an input that sets a shape (pads, repeats, a new shape, the bounds of a range) is computed from
   a tensor's elements, rather than from constants and other tensors' sizes;
 - such an input comes from float arithmetic on sizes that rounds, as `h * (800 / h)` does;
 - it is an If or a Loop decided at run time, and a part that may not run suits only some sizes, or it may take
@@ -47,6 +47,7 @@ the host when:
 | A scatter with `add` or `mean` | Floats are summed in no fixed order, so last bits can vary between runs. |
 | `TopK`, `Unique` | Equal elements keep their order, the two zeros are equal, and NaN exceeds every number. |
 | `NonZero`, `Compress`, `Unique`, `NonMaxSuppression` | Memory is reserved for the longest possible result. |
+| `Slice`, `TopK` | Likewise where the bounds, or `k`, come from data. |
 | `ArgMax`, `ArgMin` | A NaN counts as the extreme, as in NumPy. |
 | Broadcasting | Two dynamic axes that agree at the profile's sizes must always be equal; 1 is refused. |
 | `Conv` over few channels | An infinite or NaN input can also make NaN of the outputs just left of its own. |

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.tensor import Tensor, readers_of
-from camshaft.compiler.ir.views import transpose
+from camshaft.compiler.ir.views import transpose, view
 from camshaft.core.index import variables
 from camshaft.core.shapes import Coordinates
 
@@ -88,12 +88,10 @@ def _is_literal(tensor: Tensor, value: float) -> bool:
 
 
 def _softmax_behind(operand: Tensor) -> _Softmax | None:
-    views: list[Tensor] = []
-    weights, empty_rows_are_zero = operand, False
+    weights, at, empty_rows_are_zero = operand, p.axes(operand.shape), False
     while True:
-        if isinstance(weights.op, p.View) and _keeps_rows(weights, weights.op):
-            views.insert(0, weights)
-            weights = weights.inputs[0]
+        if isinstance(weights.op, p.View) and (onward := _onward(weights, at)) is not None:
+            weights, at = weights.inputs[0], onward
         elif _is(weights, "cast", "copy", "tf32") and weights.dtype in (
             operand.dtype,
             operand.dtype.arithmetic,
@@ -103,6 +101,8 @@ def _softmax_behind(operand: Tensor) -> _Softmax | None:
             empty_rows_are_zero, weights = True, weights.inputs[2]
         else:
             break
+    if not _keeps_rows(operand, weights, at):
+        return None
     if not _is(weights, "mul", "div") or not _is(powers := weights.inputs[0], "exp"):
         return None
     total = _spread_from(weights.inputs[1])
@@ -114,20 +114,19 @@ def _softmax_behind(operand: Tensor) -> _Softmax | None:
         return None
     while _is_less_its_maximum(scores):  # Some models subtract it themselves too.
         scores = scores.inputs[0]
-    for view in views:
-        scores = Tensor(view.op, (scores,), view.shape, scores.dtype, view.origin)
-    return _Softmax(scores, empty_rows_are_zero)
+    return _Softmax(view(scores, operand.shape, lambda _: at), empty_rows_are_zero)
 
 
 def _is_less_its_maximum(tensor: Tensor) -> bool:
     return _is(tensor, "sub") and _folds_rows_of(_spread_from(tensor.inputs[1]), "max", tensor.inputs[0])
 
 
-def _keeps_rows(view: Tensor, op: p.View) -> bool:
-    if op.guards or not op.index or view.shape[-1:] != view.inputs[0].shape[-1:]:
+def _keeps_rows(operand: Tensor, weights: Tensor, at: Coordinates) -> bool:
+    """Whether each row of `operand`, which reads `weights[at]`, is a whole row of `weights`."""
+    last = p.axes(operand.shape)[-1]
+    if operand.shape[-1:] != weights.shape[-1:] or at[-1] != last:
         return False
-    last = p.axes(view.shape)[-1]
-    return op.index[-1] == last and not any(last in variables(value) for value in op.index[:-1])
+    return not any(last in variables(value) for value in at[:-1])
 
 
 def _replaces_nan_by_zero(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> bool:

@@ -5,7 +5,7 @@ import math
 import operator
 
 from camshaft.compiler.ir import views
-from camshaft.compiler.ir.assumptions import require, require_equal
+from camshaft.compiler.ir.assumptions import count_of, require, require_equal
 from camshaft.compiler.ir.compute import cast, equal, logical_not, maximum, minimum, where, widen
 from camshaft.compiler.ir.ordering import (
     largest_positions,
@@ -17,7 +17,7 @@ from camshaft.compiler.ir.ordering import (
 )
 from camshaft.compiler.ir.sources import full, iota
 from camshaft.compiler.ir.symbolic import NotSymbolic, sizes_in
-from camshaft.compiler.ir.tensor import Tensor
+from camshaft.compiler.ir.tensor import Known, Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, lowers
 from camshaft.core import index
 from camshaft.core.dtypes import DType
@@ -62,8 +62,9 @@ def _stacked(vectors: list[Tensor], axis: int) -> Tensor:
 
 @lowers("TopK")
 def top_k(node: Node) -> list[Tensor]:
-    axis, counts = node.axis(-1), node.sizes(1, "k") or []
+    axis = node.axis(-1)
     source = views.move_axis(node[0], axis, -1)
+    counts = _wanted(node, source.shape[-1])
     require_equal(len(counts), 1, "one value of k")
     require(counts[0], "a k that is not negative")
     require(_countable(source.shape[-1]) - counts[0], "at least k elements")
@@ -74,6 +75,15 @@ def top_k(node: Node) -> list[Tensor]:
     positions = largest_positions(sort_keys(source, node.get("largest", 1)), count)
     results = views.picked_along(source, positions, -1), cast(positions, DType.INT64)
     return [views.move_axis(result, -1, axis) for result in results]
+
+
+def _wanted(node: Node, length: Dim) -> list[Dim]:
+    k = node.optional(1)
+    if k is None or k.known is not Known.FROM_DATA:
+        return node.sizes(1, "k") or []
+    # Every k that is out of range is counted as one too many, which the run then reports.
+    k = views.reshape(k, ())
+    return [count_of(cast(where((k < 0) | (k > length), length + 1, k), DType.INT32), _countable(length) + 1)]
 
 
 @lowers("NonZero")

@@ -6,11 +6,8 @@ from camshaft.compiler.ir.sources import constant, extents
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, from_front, lowers
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, bounds, ceil_div, clamp, maximum, minimum, never_negative, total
+from camshaft.core.index import ceil_div, never_negative, total
 from camshaft.core.shapes import Shape, volume
-
-_TO_THE_END = (2**31 - 1, 2**63 - 1)
-"""Ends that ONNX Runtime takes for "all the way", whichever way a slice runs."""
 
 
 @lowers("Constant")
@@ -128,29 +125,3 @@ def split(node: Node) -> list[Tensor]:
         require(lengths[-1], f"an axis long enough for {count} parts")
     require_equal(total(lengths), extent, "parts that add up to its axis")
     return [views.narrow(source, axis, total(lengths[:part]), length) for part, length in enumerate(lengths)]
-
-
-@lowers("Slice")
-def slice_axes(node: Node) -> Tensor:
-    result, starts, ends = node[0], node.sizes(1, "starts") or [], node.sizes(2, "ends") or []
-    axes, steps = node.ints(3, "axes") or range(len(starts)), node.ints(4) or [1] * len(starts)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        require(abs(step) - 1, "a step other than 0")
-        extent = result.shape[from_front(axis, result.rank)]
-        if step < 0 and end in _TO_THE_END:
-            end = -1 - bounds(extent)[1]
-        start, end = counted_from_start(start, extent), counted_from_start(end, extent)
-        if step > 0:
-            start, end = maximum(start, 0), minimum(end, extent)
-        else:
-            start, end = clamp(start, 0, extent - 1), clamp(end, -1, extent - 1)
-        length = maximum(ceil_div(end - start if step > 0 else start - end, abs(step)), 0)
-        result = views.narrow(result, axis, start, length, step)
-    return result
-
-
-def counted_from_start(position: Dim, extent: Dim) -> Dim:
-    """A position that counts back from `extent` if it is negative."""
-    if never_negative(position):
-        return position
-    return position + extent * minimum(maximum(-position, 0), 1)
