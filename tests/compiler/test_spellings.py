@@ -15,9 +15,9 @@ ATTENTION = {
     "its own maximum first": f"{SCORES}  m = ReduceMax(s, last)  z = Sub(s, m)  p = Softmax(z)  {MIX}",
     "softmax spelt out": f"""{SCORES}  top = ReduceMax<keepdims=0>(s, last)  m = Unsqueeze(top, last)
         z = Sub(s, m)  e = Exp(z)  t = ReduceSum(e, last)  p = Div(e, t)  {MIX}""",
-    "turned and turned back, as by tf2onnx": f"""{SCORES}  soft = Softmax(s)  u = Unsqueeze(soft, last)
-        t = Transpose<perm=[0,1,3,4,2]>(u)  back = Transpose<perm=[0,1,4,2,3]>(t)  p = Squeeze(back, last)
-        {MIX}""",
+    "down the columns, as by tf2onnx": f"""s = Einsum<equation="bkhd,bqhd->bhkq">(k, q)
+        soft = Softmax<axis=2>(s)  u = Unsqueeze(soft, last)  t = Transpose<perm=[0,1,3,2,4]>(u)
+        p = Squeeze(t, last)  {MIX}""",
     "a causal mask": f"{SCORES}  masked = Where(causal, s, never)  p = Softmax(masked)  {MIX}",
 }
 LAYER_NORM = {
@@ -37,6 +37,13 @@ def test_attention(spelling):
     constants = {"last": ints(-1), "causal": np.tri(5, 7, dtype=bool), "never": np.float32(-np.inf)}
     case = Case(parse(f"{header} {{ {ATTENTION[spelling]} }}", **constants))
     assert [launch.kind for launch in case.plan().launches] == ["attention"]
+    case.check("emulator")
+
+
+def test_a_softmax_over_the_queries_is_not_attention():
+    header = "g (float[2,5,3,8] q, float[2,5,3,8] k, float[2,5,3,8] v) => (float[2,5,3,8] y)"
+    case = Case(parse(f"{header} {{ {SCORES}  p = Softmax<axis=2>(s)  {MIX} }}"))
+    assert "attention" not in [launch.kind for launch in case.plan().launches]
     case.check("emulator")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.tensor import Tensor, readers_of
-from camshaft.compiler.ir.views import transpose, view
+from camshaft.compiler.ir.views import replaced, transpose, view
 from camshaft.core.index import variables
 from camshaft.core.shapes import Coordinates
 
@@ -22,7 +22,7 @@ _MOST_STEPS = 128
 @dataclass(frozen=True)
 class _Softmax:
     scores: Tensor
-    """In the shape of its result: views that leave its axis alone are moved before it."""
+    """In the shape of the operand that it feeds, with its axis last."""
     empty_rows_are_zero: bool
 
 
@@ -101,32 +101,32 @@ def _softmax_behind(operand: Tensor) -> _Softmax | None:
             empty_rows_are_zero, weights = True, weights.inputs[2]
         else:
             break
-    if not _keeps_rows(operand, weights, at):
+    axis = _axis_along_rows(operand, weights, at)
+    if axis is None or not _is(weights, "mul", "div") or not _is(powers := weights.inputs[0], "exp"):
         return None
-    if not _is(weights, "mul", "div") or not _is(powers := weights.inputs[0], "exp"):
-        return None
-    total = _spread_from(weights.inputs[1])
+    total = _spread_from(weights.inputs[1], axis)
     if _is(weights, "mul"):
         if not _is(total, "div") or not _is_literal(total.inputs[0], 1):
             return None
         total = total.inputs[1]
-    if not _folds_rows_of(total, "add", powers) or not _is_less_its_maximum(scores := powers.inputs[0]):
+    if not _folds(total, "add", powers, axis) or not _is_less_its_maximum(scores := powers.inputs[0], axis):
         return None
-    while _is_less_its_maximum(scores):  # Some models subtract it themselves too.
+    while _is_less_its_maximum(scores, axis):  # Some models subtract it themselves too.
         scores = scores.inputs[0]
     return _Softmax(view(scores, operand.shape, lambda _: at), empty_rows_are_zero)
 
 
-def _is_less_its_maximum(tensor: Tensor) -> bool:
-    return _is(tensor, "sub") and _folds_rows_of(_spread_from(tensor.inputs[1]), "max", tensor.inputs[0])
+def _is_less_its_maximum(tensor: Tensor, axis: int) -> bool:
+    return _is(tensor, "sub") and _folds(_spread_from(tensor.inputs[1], axis), "max", tensor.inputs[0], axis)
 
 
-def _keeps_rows(operand: Tensor, weights: Tensor, at: Coordinates) -> bool:
-    """Whether each row of `operand`, which reads `weights[at]`, is a whole row of `weights`."""
+def _axis_along_rows(operand: Tensor, weights: Tensor, at: Coordinates) -> int | None:
+    """The axis of `weights` that each row of `operand`, which reads `weights[at]`, runs the whole of."""
     last = p.axes(operand.shape)[-1]
-    if operand.shape[-1:] != weights.shape[-1:] or at[-1] != last:
-        return False
-    return not any(last in variables(value) for value in at[:-1])
+    moving = [axis for axis, value in enumerate(at) if last in variables(value)]
+    if len(moving) == 1 and (at[moving[0]], weights.shape[moving[0]]) == (last, operand.shape[-1]):
+        return moving[0]
+    return None
 
 
 def _replaces_nan_by_zero(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> bool:
@@ -135,16 +135,16 @@ def _replaces_nan_by_zero(condition: Tensor, chosen: Tensor, otherwise: Tensor) 
     return _is(condition.inputs[0], "equal") and condition.inputs[0].inputs == (otherwise, otherwise)
 
 
-def _spread_from(tensor: Tensor) -> Tensor:
-    """The statistic that `tensor` repeats along each row, if that is what it does."""
+def _spread_from(tensor: Tensor, axis: int) -> Tensor:
+    """The statistic that `tensor` repeats along `axis`, if that is what it does."""
     source, at = tensor, p.axes(tensor.shape)
     while isinstance(source.op, p.View) and (onward := _onward(source, at)) is not None:
         source, at = source.inputs[0], onward
-    return source if at == (*p.axes(tensor.shape)[:-1], 0) else tensor
+    return source if at == replaced(p.axes(tensor.shape), axis, 0) else tensor
 
 
-def _folds_rows_of(tensor: Tensor, combine: str, source: Tensor) -> bool:
-    return tensor.op == p.Reduce(combine, (source.rank - 1,)) and tensor.inputs == (source,)
+def _folds(tensor: Tensor, combine: str, source: Tensor, axis: int) -> bool:
+    return tensor.op == p.Reduce(combine, (axis,)) and tensor.inputs == (source,)
 
 
 def _onward(tensor: Tensor, at: Coordinates) -> Coordinates | None:
