@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from camshaft.compiler.targets import TARGETS
@@ -22,6 +23,8 @@ from camshaft.runtime.runner import Runner
 
 if TYPE_CHECKING:
     import onnx
+
+log = logging.getLogger(__name__)
 
 ShapeRange = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
@@ -117,7 +120,10 @@ def default_device() -> str:
 
 def load(path: PathLike) -> Engine:
     """Open an engine file. No device is touched until it runs."""
-    return Engine(read_engine(path))
+    contents = read_engine(path)
+    if contents.accuracy.is_speed_only:
+        log.warning("%s was built without calibration, to measure speed only: its results are wrong.", path)
+    return Engine(contents)
 
 
 def build(
@@ -135,12 +141,20 @@ def build(
     recipe: dict[str, Any] | None = None,
     labels: Sequence[str] | None = None,
     network: str | None = None,
+    layers_precision: Mapping[str, str] | Sequence[str] | None = None,
+    calibration: PathLike | Iterable[Any] | None = None,
+    calibration_method: str = "auto",
+    calibration_cache: PathLike | None = None,
+    speed_only: bool = False,
+    max_accuracy_drop: float | None = None,
+    metric: Callable[[Engine], float] | None = None,
 ) -> Engine:
     """Compile an ONNX model, and check the result against ONNX Runtime.
 
     Args:
         model: The path of an ONNX file, or the model itself.
-        precision: `fp32` (true FP32), `tf32` or `fp16`. Inputs and outputs keep the model's types.
+        precision: `fp32` (true FP32), `tf32`, `fp16`, `bf16`, `int8` or `fp8`. Inputs and outputs keep
+            the model's types.
         shapes: For each input, one shape or `[min, opt, max]`. A list of such dicts gives several profiles.
         targets: The GPU architectures to compile for, such as `sm_90`. By default, those present.
         device: Where to tune and check, such as `cuda:1` or `cpu`. By default, the best present.
@@ -152,8 +166,17 @@ def build(
         recipe: How images become the input tensor, to be stored in the engine.
         labels: Class names, to be stored in the engine.
         network: The network's name, to be stored in the engine.
+        layers_precision: Precisions by node name, or a list of `name:precision`. `*` stands for any text.
+        calibration: Sample data: an `.npz` file, a folder of them, or an iterable of batches, each a dict
+            of arrays by input name. 8 bits need it for their ranges, and FP16 finds overflows with it.
+        calibration_method: `mse`, `entropy`, `percentile` or `minmax`. By default they compete.
+        calibration_cache: A file of ranges in TensorRT's format: used if it holds, else written.
+        speed_only: Allow an 8-bit engine with neither data nor cache. Its results are wrong.
+        max_accuracy_drop: The points of accuracy that may be lost. Layers are lifted until that holds.
+        metric: Scores an engine from 0 to 1 for that budget. By default, agreement with FP32 is used.
     """
     with needs_builder("Building an engine"):
+        from camshaft.analysis.benchmark import quick_latency
         from camshaft.builder.options import BuildOptions
         from camshaft.builder.pipeline import build_engine
 
@@ -170,6 +193,14 @@ def build(
         recipe=recipe,
         labels=labels,
         network=network,
+        layers_precision=layers_precision,
+        calibration=calibration,
+        calibration_method=calibration_method,
+        calibration_cache=calibration_cache,
+        speed_only=speed_only,
+        max_accuracy_drop=max_accuracy_drop,
+        metric=None if metric is None else lambda contents: metric(Engine(contents)),
+        timer=lambda contents, where: quick_latency(contents, Engine(contents).context(where)),
     )
     return Engine(build_engine(model, options))
 

@@ -49,6 +49,15 @@ def benchmark(
     }
 
 
+def quick_latency(contents: Contents, context: Context) -> float:
+    """The median milliseconds at the optimal shape: the GPU's own if there is one. Closes `context`."""
+    inputs, gpu = random_inputs(contents, {}), find_gpu(context.device)
+    budget = Budget(seconds=0.2, warm_up_seconds=0.05, least_runs=3)
+    with context:
+        on_device = device_latency(contents, gpu, inputs, budget) if gpu else None
+        return (on_device or end_to_end_latency(context, inputs, budget)).median
+
+
 def _summary(latency: Latency, batch: int) -> dict[str, Any]:
     milliseconds = dataclasses.asdict(latency)
     return {

@@ -1,10 +1,12 @@
 """What an engine holds, as JSON values. Needs no GPU and reads no weights."""
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from typing import Any
 
 from camshaft.core.index import evaluate
+from camshaft.engine.accuracy import quantised_share
 from camshaft.engine.contents import Contents, TensorInfo
 from camshaft.engine.file import FORMAT_VERSION
 from camshaft.engine.plan import Plan
@@ -18,11 +20,14 @@ def describe_engine(contents: Contents) -> dict[str, Any]:
         "kind": "engine",
         "format_version": FORMAT_VERSION,
         "precision": contents.precision,
-        "quantized_share": 0.0,  # A plan has no 8-bit types.
+        "quantized_share": quantised_share(contents.layers),
+        "speed_only": contents.accuracy.is_speed_only,
+        "accuracy": json.loads(json.dumps(dataclasses.asdict(contents.accuracy))),
         "inputs": describe_tensors(contents.inputs),
         "outputs": describe_tensors(contents.outputs),
         "profiles": [_describe_profile(profile) for profile in contents.profiles],
         "targets": {target: _describe_target(contents, target) for target in targets},
+        "layers": [dataclasses.asdict(layer) for layer in contents.layers],
         "checks": [
             {**dataclasses.asdict(check), "shapes": {name: list(s) for name, s in check.shapes.items()}}
             for check in provenance.checks

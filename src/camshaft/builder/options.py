@@ -1,15 +1,20 @@
 """What a build can be asked for."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from camshaft.builder.profiles import ShapeChoices
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import OptionError
 from camshaft.core.files import PathLike
+from camshaft.engine.contents import Contents
+from camshaft.precision.calibration.methods import AUTOMATIC, methods_named
 from camshaft.precision.modes import find_precision
+from camshaft.precision.overrides import Overrides, parse_overrides
+from camshaft.precision.samples import SampleSource
 
 CheckInputs = Mapping[str, Array] | Sequence[Mapping[str, Array]]
 
@@ -30,9 +35,21 @@ class BuildOptions:
     recipe: dict[str, Any] | None = None
     labels: Sequence[str] | None = None
     network: str | None = None
+    layers_precision: Overrides | None = None
+    calibration: SampleSource | None = None
+    calibration_method: str = AUTOMATIC
+    calibration_cache: PathLike | None = None
+    speed_only: bool = False
+    max_accuracy_drop: float | None = None
+    metric: Callable[[Contents], float] | None = None
+    timer: Callable[[Contents, str], float] | None = None
+    """Not the user's: the milliseconds that an engine takes on a device."""
 
     def __post_init__(self) -> None:
         find_precision(self.precision)
+        parse_overrides(self.layers_precision)
+        methods_named(self.calibration_method)
+        self._check_budget()
         if not isinstance(self.workspace_bytes, int) or self.workspace_bytes < 0:
             raise OptionError(
                 f"The workspace cannot be {self.workspace_bytes!r} bytes.", "Give a whole number, 0 or more."
@@ -50,3 +67,19 @@ class BuildOptions:
                 f"The recipe cannot be stored as JSON: {error}.",
                 "Use plain numbers, strings, lists and dicts.",
             ) from None
+
+    def _check_budget(self) -> None:
+        budget = self.max_accuracy_drop
+        if budget is None:
+            if self.metric is not None:
+                raise OptionError("A metric was given without max_accuracy_drop.", "Give both, or neither.")
+        elif isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= budget <= 100:
+            raise OptionError(
+                f"max_accuracy_drop cannot be {budget!r}.",
+                "Give points from 0 to 100: 1 allows 80% to become 79%.",
+            )
+        elif self.calibration is None:
+            raise OptionError(
+                "An accuracy budget needs sample data to rank the layers on.",
+                "Give --calibration-images or --calibration-data, a spec's cal_image_dir, or `calibration`.",
+            )

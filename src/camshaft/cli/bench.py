@@ -8,9 +8,9 @@ import typer
 
 from camshaft import api
 from camshaft.cli import options
-from camshaft.cli.files import read_arrays
 from camshaft.cli.printing import format_shapes, print_json, print_table
 from camshaft.core.errors import OptionError
+from camshaft.core.npz import read_arrays
 from camshaft.engine.file import read_engine
 
 log = logging.getLogger(__name__)

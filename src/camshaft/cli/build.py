@@ -7,9 +7,9 @@ import typer
 
 from camshaft import api
 from camshaft.cli import options
-from camshaft.cli.files import read_arrays
 from camshaft.core.errors import OptionError
 from camshaft.core.files import check_destination
+from camshaft.core.npz import read_arrays
 
 
 def build(

@@ -6,9 +6,9 @@ import typer
 
 from camshaft import api
 from camshaft.cli import options
-from camshaft.cli.files import read_arrays, write_arrays
 from camshaft.cli.printing import print_table
 from camshaft.core.files import check_destination
+from camshaft.core.npz import read_arrays, write_arrays
 from camshaft.core.shapes import format_shape
 
 

@@ -17,6 +17,7 @@ from camshaft.compiler.rewriting import rewrite
 from camshaft.compiler.targets import Target, find_target
 from camshaft.compiler.tuning.cache import TimingCache
 from camshaft.compiler.tuning.tuner import Contest, contests_for, settle
+from camshaft.core.dtypes import DType
 from camshaft.core.errors import UnsupportedError
 from camshaft.engine.plan import Plan
 from camshaft.engine.profile import Profile
@@ -81,6 +82,8 @@ def _prepare(
 ) -> tuple[Partition, dict[str, list[Contest]]]:
     lowered = lower_model(model, profile, options.allow_tf32)
     report_blockers(lowered.blockers, options.strict)
+    if any(tensor.dtype is DType.FLOAT8 for tensor in lowered.graph.ordered()):
+        target.require_fp8()
     rewrite(lowered.graph)
     parts = partition(lowered.graph, profile)
     points = [parts.graph.with_full_counts(sizes) for sizes in profile.points]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from camshaft.core.errors import OptionError
+from camshaft.core.errors import OptionError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,17 @@ class Target:
     @property
     def name(self) -> str:
         return f"sm_{self.capability}"
+
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= 89
+
+    def require_fp8(self) -> None:
+        if not self.has_fp8:
+            able = ", ".join(name for name, target in TARGETS.items() if target.has_fp8)
+            raise UnsupportedError(
+                f"{self.name} GPUs have no FP8.", f"Use int8, or build for one of: {able}."
+            )
 
 
 TARGETS = {

@@ -24,6 +24,7 @@ class DType(enum.StrEnum):
     UINT16 = "uint16"
     UINT32 = "uint32"
     UINT64 = "uint64"
+    FLOAT8 = "float8_e4m3fn"
     BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
     FLOAT32 = "float32"
@@ -44,15 +45,15 @@ class DType(enum.StrEnum):
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.BFLOAT16:
-            import ml_dtypes  # The lean runtime has none, and needs it for this type alone.
+        if self in _NOT_IN_NUMPY:
+            import ml_dtypes  # The lean runtime has none, and needs it for these types alone.
 
-            return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
+            return cast(np.dtype[Any], np.dtype(getattr(ml_dtypes, self.value)))
         return np.dtype(object if self is DType.STRING else self.value)
 
     @property
     def itemsize(self) -> int:
-        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
+        return _NOT_IN_NUMPY.get(self) or self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
@@ -68,9 +69,13 @@ class DType(enum.StrEnum):
 
     @property
     def arithmetic(self) -> DType:
-        """The type that values are computed in. Half types are only a way to store FP32."""
-        return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
+        """The type that values are computed in. Narrow floats are only a way to store FP32."""
+        return DType.FLOAT32 if self.is_float and self.itemsize < 4 else self
 
+
+_NOT_IN_NUMPY = {DType.FLOAT8: 1, DType.BFLOAT16: 2}
+"""With their sizes in bytes."""
+LARGEST_FLOAT8 = 448.0
 
 NUMERIC: tuple[DType, ...] = tuple(dtype for dtype in DType if dtype is not DType.STRING)
 """The types that kernels read and write."""

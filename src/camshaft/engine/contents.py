@@ -1,10 +1,11 @@
 """All that an engine holds."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from camshaft.core.dtypes import DType
+from camshaft.engine.accuracy import Accuracy, LayerInfo
 from camshaft.engine.blob import Blob
 from camshaft.engine.plan import Plan
 from camshaft.engine.profile import Profile
@@ -76,3 +77,7 @@ class Contents:
     """The network name that the spec gave, such as `classification_pyt`."""
     portable_weights: tuple[Initialiser, ...] = ()
     """The larger weights of `portable`, which one message could not always hold."""
+    cpu_graph: Blob | None = None
+    """`portable` as ONNX Runtime needs it spelt, if that differs. It has the same weights."""
+    layers: tuple[LayerInfo, ...] = ()
+    accuracy: Accuracy = field(default_factory=Accuracy)

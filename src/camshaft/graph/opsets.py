@@ -8,7 +8,9 @@ import onnx_ir as ir
 
 from camshaft.core.errors import ModelError
 from camshaft.engine.blob import Blob
-from camshaft.graph.editing import roots, schema_of
+from camshaft.graph.cleaning import clean
+from camshaft.graph.editing import name_nodes, roots, schema_of
+from camshaft.graph.inference import infer_types
 from camshaft.graph.packing import pack, parse, serialise, unpack
 
 OLDEST_OPSET = 7
@@ -46,6 +48,31 @@ def settle_versions(model: ir.Model) -> ir.Model:
         if node.domain:
             model.opset_imports.setdefault(node.domain, 1)
     return model
+
+
+def under_opset(model: ir.Model, least: int) -> ir.Model:
+    """A cleaned model under at least this opset. Its nodes and tensors keep their names."""
+    opset = model.opset_imports.get("", least)
+    if opset >= least:
+        return model
+    try:
+        message, weights = pack(model)
+        newer = unpack(
+            Blob(serialise(onnx.version_converter.convert_version(parse(message), least))), weights
+        )
+    except _CONVERSION_ERRORS as error:
+        raise ModelError(
+            f"This precision needs opset {least}, and the model's opset {opset} cannot be upgraded: {error}",
+            f"Export the model again with opset {least} or later.",
+        ) from error
+    newer.ir_version = max(
+        newer.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least)])
+    )
+    for value, was in zip(newer.graph.outputs, model.graph.outputs, strict=True):
+        value.shape = was.shape
+    name_nodes(newer)
+    infer_types(newer)
+    return clean(newer)
 
 
 def _under_newest_opset(model: ir.Model) -> ir.Model:

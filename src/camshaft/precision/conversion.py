@@ -20,7 +20,13 @@ from camshaft.precision.ports import ports_of
 _FP32 = ir.DataType.FLOAT
 
 
-def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType], was: ir.DataType = _FP32) -> None:
+def convert(
+    model: ir.Model,
+    choices: Mapping[ir.Node, ir.DataType],
+    was: ir.DataType = _FP32,
+    *,
+    copy_constants: bool = True,
+) -> None:
     """Change the chosen nodes from `was`, with one Cast wherever a tensor is needed in another type.
 
     The model's inputs and outputs keep their names and types.
@@ -47,7 +53,7 @@ def convert(model: ir.Model, choices: Mapping[ir.Node, ir.DataType], was: ir.Dat
         if value.is_graph_output() and value.dtype != was:
             copies[was] = _cast_output(graph, value, was, names)
         for dtype, uses in readers.items():
-            copy = copies.get(dtype) or _in_type(graph, value, dtype, names)
+            copy = copies.get(dtype) or _in_type(graph, value, dtype, names, copy_constants)
             for reader, index in uses:
                 reader.replace_input_with(index, copy)
 
@@ -64,9 +70,9 @@ def widen_halves(model: ir.Model) -> None:
             convert(model, dict.fromkeys(nodes, _FP32), half)
 
 
-def _in_type(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, names: Names) -> ir.Value:
+def _in_type(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, names: Names, copy: bool) -> ir.Value:
     name = names.fresh(f"{value.name}_{dtype.short_name()}")
-    if value.const_value is None:
+    if value.const_value is None or not copy:
         return _cast(graph, value, dtype, name)
     with np.errstate(over="ignore"):
         return add_constant(graph, name, value.const_value.numpy().astype(dtype.numpy()))

@@ -1,20 +1,27 @@
 """Chooses the nodes that take a half type.
 
 Kernels compute in FP32 registers whatever a tensor's type, so no node stays FP32 for the accuracy
-of its own arithmetic. A node stays FP32 when a half type could not hold its operands or results.
+of its own arithmetic. A node stays FP32 when a half type lacks the range or the digits for its
+operands or results.
 """
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from camshaft.core.dtypes import Array
-from camshaft.graph.editing import MATRIX_OPS, QUANTISERS, constant, fed_values, op_of, operands
+from camshaft.graph.editing import (
+    MATRIX_OPS,
+    QUANTISERS,
+    SHAPE_READERS,
+    constant,
+    fed_values,
+    op_of,
+    operand,
+    operands,
+)
 from camshaft.precision.ports import Ports, ports_of
-
-log = logging.getLogger(__name__)
 
 _LARGEST_ROUNDING_ERROR = 2e-3
 """Only a subnormal number is rounded by more than this share of itself."""
@@ -26,44 +33,59 @@ _BOUNDED = frozenset(
     | {"InstanceNormalization", "LayerNormalization", "Log", "RMSNormalization", "Sigmoid", "Sign", "Sin"}
     | {"Softmax", "Tanh"}
 )
+_GROWING = frozenset({"CumSum", "Exp", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
+_POSITIONS = {"Cos": 0, "DeformConv": 2, "GridSample": 1, "NonMaxSuppression": 0, "RoiAlign": 1, "Sin": 0}
+"""The operand of each that holds them."""
+_READ_FROM_MEMORY = frozenset(
+    {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization", "InstanceNormalization"}
+    | {"LayerNormalization", "MaxPool", "ReduceMean", "Resize"}
+)
 _FEWEST_WEIGHTS = 1024
 _BYTES = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
 
 
-def select_nodes(model: ir.Model, dtype: ir.DataType) -> list[ir.Node]:
-    """The nodes of the main graph to convert to `dtype`. The bodies of If and Loop stay as they are."""
+def select_nodes(
+    model: ir.Model, dtype: ir.DataType, pinned: Collection[str] = ()
+) -> tuple[list[ir.Node], dict[str, str]]:
+    """The nodes of the main graph to convert to `dtype`, and by name, why others are not.
+
+    The bodies of If and Loop stay as they are.
+    """
     fed = fed_values(model)
     ports = {node: ports_of(node, model, dtype) for node in model.graph}
     unfit = [node for node in model.graph if _has_unfit_constant(node, ports[node], dtype)]
-    for_range = _with_neighbours(unfit, fed)
-    kept = for_range | _after_widening_casts(model, fed) | _quantised(model)
+    growing = [node for node in model.graph if _grows(node) and not fed.isdisjoint(operands(node))]
+    has_products = any(op_of(node) in MATRIX_OPS for node in model.graph)
+    kept = {
+        f"a constant does not fit {dtype.numpy().name}": _with_neighbours(unfit, fed),
+        "sums and powers outgrow a half type": _with_neighbours(growing, fed),
+        "coordinates and angles need more digits": _coordinates(model),
+        "counts and sizes must be exact": _after_widening_casts(model, fed),
+        "no product follows, so nothing is gained": _last_steps(model) if has_products else set(),
+    }
+    quantised = _quantised(model)
 
     chosen: dict[ir.Node | None, None] = {}
+    reasons = {}
     for node, its_ports in ports.items():
-        if its_ports is None or node in kept or fed.isdisjoint(operands(node)):
+        if its_ports is None or node in quantised or node.name in pinned or fed.isdisjoint(operands(node)):
             continue
+        if reason := next((reason for reason, nodes in kept.items() if node in nodes), None):
+            reasons[str(node.name)] = reason
         # A node with no float result, such as a comparison, gains nothing from a Cast before it.
-        if its_ports.outputs or any(value.producer() in chosen for value in operands(node)):
+        elif its_ports.outputs or any(value.producer() in chosen for value in operands(node)):
             chosen[node] = None
-    if unfit:
-        more = f" and {len(unfit) - 3} more" if len(unfit) > 3 else ""
-        log.info(
-            "%d nodes stay FP32, because the constants of %s%s do not fit %s.",
-            len(for_range),
-            ", ".join(repr(node.name) for node in unfit[:3]),
-            more,
-            dtype.numpy().name,
-        )
     nodes = [node for node in chosen if node is not None]
-    if any(op_of(node) in MATRIX_OPS for node in model.graph):
-        return _without_islands(nodes)
-    return nodes
+    return _without_islands(nodes, bool(quantised)) if has_products else nodes, reasons
 
 
-def _without_islands(nodes: list[ir.Node]) -> list[ir.Node]:
-    """Drop each connected group with no matrix product and no weights: its Casts would buy nothing."""
-    chosen = set(nodes)
-    frontier = [node for node in nodes if op_of(node) in MATRIX_OPS or _reads_weights(node)]
+def _without_islands(nodes: list[ir.Node], among_bytes: bool) -> list[ir.Node]:
+    """Drop each connected group with no matrix product and no weights: its Casts would buy nothing.
+
+    Between 8-bit layers, they also pay where a group's tensors must be stored.
+    """
+    chosen, gainful = set(nodes), MATRIX_OPS | _READ_FROM_MEMORY if among_bytes else MATRIX_OPS
+    frontier = [node for node in nodes if op_of(node) in gainful or _reads_weights(node)]
     reached = set(frontier)
     while frontier:
         node = frontier.pop()
@@ -135,6 +157,40 @@ def _with_neighbours(unfit: Iterable[ir.Node], fed: set[ir.Value]) -> set[ir.Nod
                     followed.add(reader)
                     later.append(reader)
     return kept | followed
+
+
+def _grows(node: ir.Node) -> bool:
+    """Whether its result may be orders of magnitude larger than its operands."""
+    if op_of(node) == "Pow":
+        exponent = constant(node.inputs[1])
+        return exponent is None or bool((exponent > 1).any())
+    return op_of(node) in _GROWING or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _coordinates(model: ir.Model) -> set[ir.Node]:
+    """All that computes a position in an image, or an angle, since the last product."""
+    kept: set[ir.Node] = set()
+    values = [operand(node, _POSITIONS[op]) for node in model.graph if (op := op_of(node)) in _POSITIONS]
+    while values:
+        value = values.pop()
+        node = value.producer() if value is not None and value.dtype == ir.DataType.FLOAT else None
+        if node is not None and node not in kept and op_of(node) not in MATRIX_OPS:
+            kept.add(node)
+            values += operands(node)
+    # RoiAlign's boxes have the type of its image.
+    return kept | {
+        node for node in model.graph if op_of(node) in _POSITIONS.keys() - {"GridSample", "DeformConv"}
+    }
+
+
+def _last_steps(model: ir.Model) -> set[ir.Node]:
+    """What lies between the last products and the outputs, such as the decoding of boxes."""
+    last: set[ir.Node] = set()
+    for node in reversed(model.graph):
+        readers = (reader for reader in node.successors() if op_of(reader) not in SHAPE_READERS)
+        if op_of(node) not in MATRIX_OPS | {"Attention"} and last.issuperset(readers):
+            last.add(node)
+    return last
 
 
 def _is_statistic(node: ir.Node) -> bool:

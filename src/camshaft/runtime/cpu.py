@@ -13,10 +13,9 @@ from camshaft.runtime.sharing import shared
 
 class CpuRunner:
     def __init__(self, contents: Contents) -> None:
+        graph = contents.portable if contents.cpu_graph is None else contents.cpu_graph
         self._session = shared(
-            contents,
-            "cpu",
-            lambda: open_for_engine("this engine", contents.portable, contents.portable_weights),
+            contents, "cpu", lambda: open_for_engine("this engine", graph, contents.portable_weights)
         )
         self._dtypes = {info.name: info.dtype.numpy for info in contents.inputs}
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
-_ONNX_BFLOAT16 = 16
+_PASSED_AS_BITS = {DType.BFLOAT16: 16, DType.FLOAT8: 17}
+"""With ONNX's number for each."""
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
@@ -30,12 +31,27 @@ def open_session(
 
     The session keeps its own copy of `weights`.
     """
+    try:
+        return _open(model, weights, optimise, fuse_quantised=True)
+    except EngineError:
+        raise
+    except Exception:
+        if not optimise:
+            raise
+    # Its 8-bit fusions fail on FP8, and on weights or zero points that layers share.
+    return _open(model, weights, optimise, fuse_quantised=False)
+
+
+def _open(
+    model: Blob | bytes | str, weights: Sequence[Initialiser], optimise: bool, fuse_quantised: bool
+) -> onnxruntime.InferenceSession:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_quantised else "1")
     # On processors without VNNI, INT8 products saturate unless this is set.
     options.add_session_config_entry("session.x64quantprecision", "1")
     # Between runs, its threads would otherwise spin on the cores that decode the next batch.
@@ -71,14 +87,14 @@ def open_for_engine(
 def run_session(
     session: onnxruntime.InferenceSession, inputs: Mapping[str, Any], names: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """The outputs called `names`, or all. Unlike `session.run`, this takes and gives bfloat16.
+    """The outputs called `names`, or all. Unlike `session.run`, this takes and gives BF16 and FP8.
 
-    Tensors of fewer than 16 bits that NumPy has no type for stay ONNX Runtime's own values.
+    Other tensors that NumPy has no type for stay ONNX Runtime's own values.
     """
     types = {output.name: output.type for output in session.get_outputs()}
     names = list(names or types)
     if not any(_NOT_IN_NUMPY.match(types[name]) for name in names):
-        feeds = {name: _to_value(value) if _is_bfloat16(value) else value for name, value in inputs.items()}
+        feeds = {name: _to_value(value) if _goes_as_bits(value) else value for name, value in inputs.items()}
         return dict(zip(names, session.run(names, feeds), strict=True))
     values = session.run_with_ort_values(names, {name: _to_value(value) for name, value in inputs.items()})
     return {name: _from_value(value, types[name]) for name, value in zip(names, values, strict=True)}
@@ -109,8 +125,8 @@ def _weight_value(weight: Initialiser) -> onnxruntime.OrtValue:
     return OrtValue.ortvalue_from_numpy_with_onnx_type(bits, weight.onnx_type)
 
 
-def _is_bfloat16(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.name == DType.BFLOAT16
+def _goes_as_bits(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name in _PASSED_AS_BITS
 
 
 def _to_value(value: Array | onnxruntime.OrtValue) -> onnxruntime.OrtValue:
@@ -119,14 +135,16 @@ def _to_value(value: Array | onnxruntime.OrtValue) -> onnxruntime.OrtValue:
     if isinstance(value, OrtValue):
         return value
     array = np.asarray(value, order="C")
-    if _is_bfloat16(array):
-        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _ONNX_BFLOAT16)
+    if _goes_as_bits(array):
+        onnx_type = _PASSED_AS_BITS[DType.of(array.dtype)]
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), onnx_type)
     return OrtValue.ortvalue_from_numpy(array)
 
 
 def _from_value(value: onnxruntime.OrtValue, kind: str) -> Array | onnxruntime.OrtValue:
-    if kind == "tensor(bfloat16)":
-        array = np.empty(value.shape(), DType.BFLOAT16.numpy)
-        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
-        return array
+    for dtype in _PASSED_AS_BITS:
+        if kind == f"tensor({dtype.replace('_', '')})":
+            array = np.empty(value.shape(), dtype.numpy)
+            ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+            return array
     return value if _NOT_IN_NUMPY.match(kind) or not value.is_tensor() else np.array(value.numpy())

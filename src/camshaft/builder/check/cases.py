@@ -104,7 +104,7 @@ class CaseMaker:
                     inputs[name] = np.clip(128 + 64 * array, 0, 255).astype(array.dtype)
             return Case(inputs, profile, sizes, "generated")
         source = max(self._given, key=lambda case: case.batch).inputs
-        return Case({name: _resized(source[name], shapes[name]) for name in shapes}, profile, sizes, "given")
+        return Case({name: resized(source[name], shapes[name]) for name in shapes}, profile, sizes, "given")
 
 
 def is_image(name: str, array: Array) -> bool:
@@ -132,7 +132,7 @@ def _table_rows(value: ir.Value) -> int | None:
     return min(sizes, default=None)
 
 
-def _resized(array: Array, shape: tuple[int, ...]) -> Array:
+def resized(array: Array, shape: tuple[int, ...]) -> Array:
     """Cropped or repeated along each axis."""
     samples = len(array) if shape else 1
     for axis, size in enumerate(shape):

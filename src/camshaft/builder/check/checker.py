@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -15,11 +14,9 @@ from camshaft.builder.check.picks import PickFollower
 from camshaft.builder.check.trial import Outcome, run_trials
 from camshaft.builder.options import CheckInputs
 from camshaft.builder.targets import Targets
+from camshaft.builder.workshop import Workshop
 from camshaft.core.errors import CheckError, UnsupportedError
 from camshaft.engine.contents import Contents, Provenance
-from camshaft.engine.plan import Plan
-from camshaft.graph.packing import pack
-from camshaft.graph.signature import outputs_of
 from camshaft.runtime.cpu import CpuRunner
 from camshaft.runtime.cuda.runner import CudaRunner
 from camshaft.runtime.devices import CPU
@@ -35,13 +32,13 @@ class Checker:
         self,
         original: ir.Model,
         contents: Contents,
-        targets: Targets,
+        workshop: Workshop,
         check_inputs: CheckInputs | None,
         tolerance: float,
-        compile_for: Callable[[ir.Model, Targets], tuple[Plan, ...]],
     ) -> None:
         """Runs the reference. `contents` needs no plans yet."""
-        self._original, self._targets, self._compile = original, targets, compile_for
+        targets = workshop.targets
+        self._original, self._targets, self._make = original, targets, workshop.make
         self._present: Targets = {target: gpu for target, gpu in targets.items() if gpu} or {CPU: None}
         on_gpu = CPU not in self._present
         self._expect = functools.partial(expect, original, contents, check_inputs, tolerance, on_gpu=on_gpu)
@@ -95,10 +92,7 @@ class Checker:
                 return runners.enter_context(contextlib.closing(runner))
 
             def start_twin(model: ir.Model) -> Runner:
-                message, weights = pack(model)
-                plans = self._compile(model, {backend: gpu}) if gpu else ()
-                twin = dataclasses.replace(contents, portable=message, portable_weights=weights)
-                return start(dataclasses.replace(twin, outputs=outputs_of(model), plans=plans))
+                return start(self._make(model, {backend: gpu} if gpu else {}))
 
             follower = PickFollower(self._original, contents, start_twin)
             outcome = run_trials(start(contents), expectations, follower, backend, device, contents.precision)

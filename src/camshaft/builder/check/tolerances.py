@@ -2,26 +2,30 @@
 
 import onnx_ir as ir
 
-from camshaft.graph.editing import QUANTISERS, all_values, op_of
+from camshaft.graph.editing import all_values
+from camshaft.precision.layers import is_quantised
+from camshaft.precision.scheme import Scheme
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2}
-"""TF32 and FP16 round a matrix product's operands to the same 11 bits, and so err alike."""
-_OWN_TYPES = {ir.DataType.FLOAT16: TOLERANCES["fp16"], ir.DataType.BFLOAT16: 1e-1}
+TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 2e-1, "fp8": 3e-1}
+"""TF32 and FP16 round a matrix product's operands to the same 11 bits, and so err alike.
+
+An 8-bit plan is held to its own graph. But one rounding that tips the other way tips more in the next
+layer, until two right runs are nearly as far apart as either is from FP32.
+"""
+_OWN_TYPES = {ir.DataType.FLOAT16: TOLERANCES["fp16"], ir.DataType.BFLOAT16: TOLERANCES["bf16"]}
 _OWN_QUANTISATION = 5e-2
 
 
-def tolerance_for(precision: str, cleaned: ir.Model) -> float:
+def tolerance_for(scheme: Scheme, cleaned: ir.Model, precision: str) -> float:
     """A model that rounds by itself is held no tighter than that: runtimes round in different places.
 
     In a cleaned model, half types that merely stored the weights are gone.
     """
-    tolerances = [TOLERANCES[precision]]
-    dtypes = {value.dtype for value in all_values(cleaned)}
+    tolerances = [
+        TOLERANCES[scheme.precision.name if scheme.eight_bit else "tf32" if precision == "tf32" else "fp32"]
+    ]
+    dtypes = {scheme.floats, *scheme.pins.values(), *(value.dtype for value in all_values(cleaned))}
     tolerances += [tolerance for dtype, tolerance in _OWN_TYPES.items() if dtype in dtypes]
-    if any(_quantises(node) for node in cleaned.graph.all_nodes()):
+    if is_quantised(cleaned):
         tolerances.append(_OWN_QUANTISATION)
     return max(tolerances)
-
-
-def _quantises(node: ir.Node) -> bool:
-    return op_of(node) in QUANTISERS - {"DequantizeLinear"} or node.op_type.startswith("QLinear")

@@ -14,8 +14,8 @@ _REPORT = (
     "real data with --check-inputs, and report the model if it still fails."
 )
 _RAISE_PRECISION = (
-    "The model may need more range or accuracy than {precision} has: build with --precision fp32, or check "
-    "it on real data with --check-inputs."
+    "The model may need more range or accuracy than {precision} has: give real data with --check-inputs or "
+    "--calibration-images, raise some layers with --layer-precision, or build with --precision fp32."
 )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from camshaft.compiler.ir.primitives import Number
+from camshaft.compiler.ir.scalar import triton_type
 from camshaft.core.dtypes import DType
 
 Tile = tuple[int, ...]
@@ -25,10 +26,6 @@ class Value:
 
     def __str__(self) -> str:
         return self.name
-
-
-def triton_type(dtype: DType) -> str:
-    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
 
 
 def common_tile(*values: Value) -> Tile:
@@ -94,10 +91,11 @@ class Code:
     def convert(self, value: Value, dtype: DType) -> Value:
         if value.dtype is dtype:
             return value
+        ends = {dtype, value.dtype}
+        if ends & {DType.BFLOAT16, DType.FLOAT8} and DType.FLOAT32 not in ends:
+            value = self.convert(value, DType.FLOAT32)
         if dtype is DType.BOOL:
             return self.let(f"{value} != 0", value.tile, dtype)
-        if DType.BFLOAT16 in (dtype, value.dtype) and DType.FLOAT32 not in (dtype, value.dtype):
-            value = self.convert(value, DType.FLOAT32)
         return self.let(f"tl.cast({value}, {triton_type(dtype)})", value.tile, dtype)
 
     def spread(self, value: Value, tile: Tile) -> Value:

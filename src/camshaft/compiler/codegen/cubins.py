@@ -166,6 +166,8 @@ def _triton_version() -> str:
 
 
 def _signature_type(dtype: DType) -> str:
+    if dtype is DType.FLOAT8:
+        return "fp8e4nv"
     for long, short in (("bfloat", "bf"), ("float", "fp"), ("uint", "u"), ("int", "i")):
         if dtype.startswith(long):
             return dtype.replace(long, short)

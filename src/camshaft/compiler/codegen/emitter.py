@@ -189,7 +189,8 @@ class Emitter:
         guards = _bearing_on(position(at, op.strides), live) + inside
         mask = [self.index.mask(dict.fromkeys(guards))] if guards else []
         pointer = self.pointer(op, at, *mask)
-        other = [self.code.literal(fill, tensor.dtype) if fill else 0] if guards else []
+        zero = 0.0 if tensor.dtype is DType.FLOAT8 else 0
+        other = [self.code.literal(fill, tensor.dtype) if fill else zero] if guards else []
         text = f"tl.load({', '.join(map(str, [pointer, *mask, *other]))})"
         return self.code.convert(self.code.let(text, pointer.tile, memory_type(tensor.dtype)), tensor.dtype)
 

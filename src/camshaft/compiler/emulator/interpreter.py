@@ -15,7 +15,7 @@ from triton.runtime import interpreter
 
 from camshaft.compiler.codegen.loading import load_function
 from camshaft.compiler.codegen.source import Source
-from camshaft.compiler.ir.scalar import FUNCTIONS, round_to_tf32
+from camshaft.compiler.ir.scalar import FUNCTIONS, converted, round_to_tf32, saturate, triton_type
 from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import DeviceError
 
@@ -23,7 +23,8 @@ _ONE_AT_A_TIME = threading.Lock()
 """The interpreter patches `triton.language` while it runs."""
 
 _LIBDEVICE: dict[str, Callable[..., Any]] = {"div_rn": np.divide, "sqrt_rn": np.sqrt, "rint": np.rint}
-_ASSEMBLY = {"cvt.rna.tf32.f32": round_to_tf32}
+_ASSEMBLY = {"cvt.rna.tf32.f32": round_to_tf32, "cvt.sat.f32.f32": saturate, "cvt.rn.f32.s32": np.float32}
+_HELD_AS_BITS = {tl.bfloat16: DType.BFLOAT16, tl.float8e4nv: DType.FLOAT8}
 
 
 def interpret(source: Source, blocks: int, buffers: Sequence[Array], sizes: Sequence[int]) -> None:
@@ -51,7 +52,7 @@ def _splat(block: Any, scalar: Any) -> Any:
 
 
 def _triton_type(dtype: DType) -> Any:
-    return getattr(tl, dtype)
+    return getattr(tl, triton_type(dtype).removeprefix("tl."))
 
 
 def _tensor(data: Array, element: Any, shape: Sequence[int] = ()) -> Any:
@@ -114,17 +115,18 @@ class _Language:
 
     @staticmethod
     def cast(value: Any, dtype: Any, bitcast: bool = False) -> Any:
-        """The interpreter would truncate to bfloat16, where a GPU rounds."""
-        if dtype != tl.bfloat16 or bitcast:
+        """The interpreter would not round to BF16 and FP8 as a GPU does, nor know FP8's NaN."""
+        source, target = _HELD_AS_BITS.get(value.dtype), _HELD_AS_BITS.get(dtype)
+        if bitcast or not (source or target):
             return tl.cast(value, dtype, bitcast=bitcast)
-        bits = value.handle.data.astype(DType.BFLOAT16.numpy).view(np.uint16)
-        return _tensor(bits, dtype, bits.shape if value.shape else ())
+        data = value.handle.data.view(source.numpy) if source else value.handle.data
+        data = converted(data, target).view(f"u{target.itemsize}") if target else data.astype(np.float32)
+        return _tensor(data, dtype, data.shape if value.shape else ())
 
-    @staticmethod
-    def dot(left: Any, right: Any, *rest: Any, **options: Any) -> Any:
-        """The interpreter would multiply the bits of bfloat16 operands as integers."""
-        if left.dtype == tl.bfloat16:
-            left, right = tl.cast(left, tl.float32), tl.cast(right, tl.float32)
+    def dot(self, left: Any, right: Any, *rest: Any, **options: Any) -> Any:
+        """The interpreter would multiply the bits of such operands as integers."""
+        if left.dtype in _HELD_AS_BITS:
+            left, right = self.cast(left, tl.float32), self.cast(right, tl.float32)
         return tl.dot(left, right, *rest, **options)
 
     @staticmethod
@@ -143,7 +145,8 @@ class _Language:
 
     @staticmethod
     def inline_asm_elementwise(assembly: str, constraints: str, operands: list[Any], *rest: Any) -> Any:
-        return _computed(_ASSEMBLY[assembly.split()[0]], *operands)
+        (operand,) = operands
+        return _tensor(_ASSEMBLY[assembly.split()[0]](operand.handle.data), tl.float32, operand.shape)
 
 
 def _ufunc(combine: Callable[..., Any]) -> Any:

@@ -153,7 +153,7 @@ class _Planner:
         if others or source.dtype.itemsize > tensor.dtype.itemsize:
             return False
         leaves = source in self.stored or any(self.homes.get(r) is not home for r in self.readers[source])
-        return leaves or tensor.op.function == "cast"
+        return leaves or tensor.op.function == "cast" or source.dtype.itemsize < tensor.dtype.itemsize
 
     def _reads_of_inputs(self, tensor: Tensor, read: _Read) -> Iterator[tuple[Tensor, _Read]]:
         op, read = tensor.op, replace(read, depth=read.depth + 1)

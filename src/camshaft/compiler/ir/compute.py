@@ -12,7 +12,8 @@ from camshaft.core.dtypes import DType
 from camshaft.core.index import Expr
 from camshaft.core.shapes import volume
 
-_TENSOR_CORE_TYPES = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32)
+_TENSOR_CORE_TYPES = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.INT8, DType.FLOAT8)
+_SUMMED_IN = {DType.INT8: DType.INT32, DType.FLOAT8: DType.FLOAT32}
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
@@ -114,16 +115,20 @@ def mean(source: Tensor, axes: Iterable[int], keep: bool = True) -> Tensor:
 
 
 def matmul(left: Tensor, right: Tensor, batch_axes: int, depth_axes: int, tf32: bool = False) -> Tensor:
-    """`[batch, rows, depth]` times `[batch, columns, depth]`. Batch axes broadcast."""
+    """`[batch, rows, depth]` times `[batch, columns, depth]`. Batch axes broadcast.
+
+    INT8 and FP8 give 32-bit sums.
+    """
+    dtype = _SUMMED_IN.get(left.dtype, left.dtype)
     batch = broadcast_shape(left.shape[:batch_axes], right.shape[:batch_axes])
     rows, columns = (t.shape[batch_axes : t.rank - depth_axes] for t in (left, right))
     depths = zip(*(t.shape[t.rank - depth_axes :] for t in (left, right)), strict=True)
     depth = tuple(require_equal(a, b, "operands of the same depth") for a, b in depths)
     shape = batch + rows + columns
     if 0 in shape + depth:
-        return full(shape, 0, left.dtype)
+        return full(shape, 0, dtype)
     if left.dtype not in _TENSOR_CORE_TYPES or volume(depth) == 1:
-        rows_end = batch_axes + len(rows)
+        left, right, rows_end = cast(left, dtype), cast(right, dtype), batch_axes + len(rows)
         products = unsqueeze(left, range(rows_end, len(shape))) * unsqueeze(
             right, range(batch_axes, rows_end)
         )
@@ -136,4 +141,4 @@ def matmul(left: Tensor, right: Tensor, batch_axes: int, depth_axes: int, tf32: 
         return broadcast(operand, batch + middle + depth)
 
     op = p.MatMul(batch_axes, len(rows), depth_axes, tf32)
-    return folded(Tensor(op, (prepared(left, rows), prepared(right, columns)), shape, left.dtype))
+    return folded(Tensor(op, (prepared(left, rows), prepared(right, columns)), shape, dtype))

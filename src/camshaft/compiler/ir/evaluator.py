@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.compiler.ir import primitives as p
-from camshaft.compiler.ir.scalar import FUNCTIONS, identity_of
+from camshaft.compiler.ir.scalar import FUNCTIONS, converted, identity_of
 from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order
 from camshaft.core import index
 from camshaft.core.dtypes import Array
@@ -81,7 +81,7 @@ def _extents(op: p.Extents, tensor: Tensor, values: list[Array], sizes: Sizes) -
 @_compute.register
 def _map(op: p.Map, tensor: Tensor, values: list[Array], sizes: Sizes) -> Any:
     if op.function == "cast":
-        return values[0].astype(tensor.dtype.numpy)
+        return converted(values[0], tensor.dtype)
     return FUNCTIONS[op.function].numpy(*_widened(tensor, values))
 
 
@@ -153,7 +153,10 @@ def _matmul(op: p.MatMul, tensor: Tensor, values: list[Array], sizes: Sizes) -> 
         return np.ascontiguousarray(operand).reshape([math.prod(group) for group in groups])
 
     left, right = map(as_matrices, _widened(tensor, values))
-    return (left @ right.swapaxes(1, 2)).reshape(concrete(tensor.shape, sizes))
+    if tensor.dtype.is_integer:  # Doubles hold such sums exactly, and only they have a fast product.
+        left, right = left.astype(np.float64), right.astype(np.float64)
+    sums = (left @ right.swapaxes(1, 2)).astype(tensor.dtype.arithmetic.numpy, copy=False)
+    return sums.reshape(concrete(tensor.shape, sizes))
 
 
 @_compute.register

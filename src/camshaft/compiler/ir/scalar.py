@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.compiler.ir.primitives import Number
-from camshaft.core.dtypes import Array, DType
+from camshaft.core.dtypes import LARGEST_FLOAT8, Array, DType
 
 CHEAP, COSTLY = 1, 8
 
@@ -29,6 +29,22 @@ class Function:
         if not dtype.is_float:
             return self.integer or self.triton
         return (self.half if dtype.itemsize == 2 else None) or self.triton
+
+
+def triton_type(dtype: DType) -> str:
+    return "tl." + {DType.BOOL: "int1", DType.FLOAT8: "float8e4nv"}.get(dtype, dtype)
+
+
+def converted(values: Array, dtype: DType) -> Array:
+    """What `cast` means. As on a GPU, FP8 saturates."""
+    if dtype is DType.FLOAT8:
+        values = np.clip(values.astype(np.float32), -LARGEST_FLOAT8, LARGEST_FLOAT8)
+    return np.asarray(values).astype(dtype.numpy)
+
+
+def saturate(x: Array) -> Any:
+    """Into 0 to 1, with NaN as 0."""
+    return np.fmin(np.fmax(x, 0), 1)
 
 
 def _divide(left: Array, right: Array) -> Any:
@@ -58,11 +74,11 @@ def _bit_casts(real: DType) -> dict[str, Function]:
     return {
         f"{real}_to_bits": Function(
             lambda x: x.astype(real.numpy).view(integer.numpy),
-            f"tl.cast(tl.cast({{0}}, tl.{real}), tl.{integer}, bitcast=True)",
+            f"tl.cast(tl.cast({{0}}, {triton_type(real)}), tl.{integer}, bitcast=True)",
         ),
         f"{real}_from_bits": Function(
             lambda x: x.view(real.numpy),
-            f"tl.cast(tl.cast({{0}}, tl.{real}, bitcast=True), tl.{real.arithmetic})",
+            f"tl.cast(tl.cast({{0}}, {triton_type(real)}, bitcast=True), tl.{real.arithmetic})",
         ),
     }
 
@@ -78,6 +94,18 @@ FUNCTIONS: dict[str, Function] = {
     "tf32": Function(
         round_to_tf32,
         'tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [{0}], tl.float32, True, 1)',
+    ),
+    # It costs nothing, as a flag on the instruction before it.
+    "saturate": Function(
+        saturate, 'tl.inline_asm_elementwise("cvt.sat.f32.f32 $0, $1;", "=r,r", [{0}], tl.float32, True, 1)'
+    ),
+    "centre": Function(lambda zero, x: x.astype(np.int32) - zero, "tl.cast({1}, tl.int32) - {0}"),
+    # Spelt out, because the conversion from a byte that would be chosen runs at a quarter of the rate.
+    "dequantise": Function(
+        lambda zero, scale, x: (x - zero).astype(np.float32) * scale,
+        "({2} - {0}) * {1}",
+        integer='tl.inline_asm_elementwise("cvt.rn.f32.s32 $0, $1;", "=r,r", '
+        "[tl.cast({2}, tl.int32) - {0}], tl.float32, True, 1) * {1}",
     ),
     "add": Function(np.add, "{0} + {1}"),
     "sub": Function(np.subtract, "{0} - {1}"),

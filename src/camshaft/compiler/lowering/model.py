@@ -14,7 +14,7 @@ from camshaft.compiler.lowering.scope import NO_LOWERING, Scope
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import ModelError, UnsupportedError
 from camshaft.core.index import counts_in, evaluate
-from camshaft.core.shapes import Sizes, concrete, format_shape
+from camshaft.core.shapes import Shape, Sizes, concrete, format_shape
 from camshaft.engine.profile import Profile
 from camshaft.graph.editing import sources
 
@@ -34,6 +34,8 @@ class Lowered:
     graph: Graph
     """Incomplete if a blocker does not run on the host either."""
     blockers: tuple[Blocker, ...]
+    shapes: dict[str, Shape]
+    """Of the model's tensors that were lowered, by name."""
 
 
 def lower_model(model: ir.Model, profile: Profile, allow_tf32: bool = False) -> Lowered:
@@ -81,7 +83,8 @@ class _Lowerer:
                 outputs[str(value.name)] = self._tensor(value)
         conditions = tuple(self.assumed.conditions.values())
         graph = Graph(inputs, outputs, tuple(self.host.calls), conditions, self.assumed.tallies)
-        return Lowered(graph, tuple(self.blockers))
+        shapes = {str(v.name): t.shape for v, t in self.scope.values.items() if isinstance(t, Tensor)}
+        return Lowered(graph, tuple(self.blockers), shapes)
 
     def makers_of(self, sequence: ir.Value) -> set[ir.Node]:
         makers, pending = set(), [sequence]

@@ -72,7 +72,9 @@ def _swap_operands(product: Tensor) -> None:
 
 def _is_plain_product(tensor: Tensor) -> bool:
     op = tensor.op
-    return isinstance(op, p.MatMul) and op.row_axes == op.depth_axes == 1 and tensor.rank == op.batch_axes + 2
+    if not isinstance(op, p.MatMul) or tensor.inputs[0].dtype.itemsize == 1:
+        return False
+    return op.row_axes == op.depth_axes == 1 and tensor.rank == op.batch_axes + 2
 
 
 def _is_narrow(extent: object) -> bool:

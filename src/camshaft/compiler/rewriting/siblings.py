@@ -12,6 +12,7 @@ from camshaft.core.index import Dim
 _MOST_SIBLINGS = 4
 """More would keep many layers' results alive at once, to save little."""
 _WHOLE_VECTOR = 8
+"""Elements of 16 bits or more. Bytes need twice as many."""
 
 
 def merge_sibling_products(graph: Graph) -> None:
@@ -29,7 +30,8 @@ def _has_plain_weights(tensor: Tensor) -> bool:
     op = tensor.op
     if not isinstance(op, p.MatMul) or op.feeds_attention or not isinstance(tensor.inputs[1].op, p.Constant):
         return False
-    return tensor.rank == op.batch_axes + op.row_axes + 1 and tensor.shape[-1] % _WHOLE_VECTOR == 0
+    vector = _WHOLE_VECTOR * (2 if tensor.inputs[1].dtype.itemsize == 1 else 1)
+    return tensor.rank == op.batch_axes + op.row_axes + 1 and tensor.shape[-1] % vector == 0
 
 
 def _merge(siblings: list[Tensor]) -> None:

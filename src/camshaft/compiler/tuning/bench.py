@@ -38,11 +38,13 @@ class Trial:
 
 
 def _agree(left: Array, right: Array) -> bool:
-    left, right = left.astype(np.float64), right.astype(np.float64)
+    dtype, left, right = DType.of(left.dtype), left.astype(np.float64), right.astype(np.float64)
     finite = np.abs(left[np.isfinite(left)])
     scale = float(finite.mean()) if finite.size else 0.0
     # Summing in another order can tip a rounding or a comparison in the odd element.
-    return bool(np.isclose(left, right, rtol=0.02, atol=0.02 * scale, equal_nan=True).mean() >= 0.999)
+    rtol = 0.125 if dtype is DType.FLOAT8 else 0.02  # In 8 bits that is a whole step.
+    atol = max(0.02 * scale, dtype in (DType.INT8, DType.UINT8))
+    return bool(np.isclose(left, right, rtol, atol, equal_nan=True).mean() >= 0.999)
 
 
 class Bench(contextlib.AbstractContextManager["Bench"]):

@@ -18,7 +18,7 @@ from camshaft.runtime.cuda.pool import Lease
 
 _CUDA = 2
 _CUDA_MANAGED = 13
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6, DType.FLOAT8: 10}
 _TYPE_OF = {dtype: (_CODES[dtype.rstrip("0123456789")], 8 * dtype.itemsize) for dtype in NUMERIC}
 _DTYPE_OF = {code_and_bits: dtype for dtype, code_and_bits in _TYPE_OF.items()}
 

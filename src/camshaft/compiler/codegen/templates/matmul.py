@@ -21,8 +21,15 @@ from camshaft.core.dtypes import DType
 from camshaft.core.index import Dim, Var, ceil_div, never_negative, substitute
 from camshaft.core.shapes import Coordinates, Sizes, concrete, is_static, unflatten, volume
 
+_DEEPEST_SHORT_SUM = 1024
+"""Hopper adds FP8 products with about 14 bits. A deeper sum is moved into FP32 at every turn."""
 
-def dot_text(left: Value, right: Value, plus: Value | None, tf32: bool) -> str:
+
+def dot_text(left: Value, right: Value, plus: Value | None, tf32: bool, is_deep: bool = False) -> str:
+    if left.dtype is DType.FLOAT8:
+        return f"tl.dot({left}, {right}, {plus}, max_num_imprecise_acc={left.tile[1] if is_deep else None})"
+    if left.dtype.is_integer:
+        return f"tl.dot({left}, {right}, {plus}, out_dtype=tl.int32)"
     return f'tl.dot({left}, {right}, {plus}, input_precision="{"tf32" if tf32 else "ieee"}")'
 
 
@@ -50,8 +57,8 @@ class MatMulTemplate(Template):
             rows,
             columns,
             depth,
-            self.product.dtype.itemsize,
-            tensor_cores=self.op.tf32 or self.product.dtype is not DType.FLOAT32,
+            self.product.inputs[0].dtype.itemsize,
+            tensor_cores=self.op.tf32 or self.product.inputs[0].dtype is not DType.FLOAT32,
             # Scratch is sized from `work`, which must then say how many tiles there are.
             may_split=is_static((self.batch, self.columns, self.depth)),
         )
@@ -71,7 +78,7 @@ class MatMulTemplate(Template):
             [batch * volume(tiles_over((work // (batch * columns), columns), tactic.tile))], {}
         )
         partials = tiles * tactic.splits * tactic.tile[0] * tactic.tile[1]
-        return Scratch(DType.FLOAT32, partials), Scratch(DType.INT32, tiles, counters=True)
+        return Scratch(self.product.dtype.arithmetic, partials), Scratch(DType.INT32, tiles, counters=True)
 
     def write(self, emit: Emitter, tactic: Tactic) -> None:
         height, width, step = tactic.tile
@@ -85,7 +92,7 @@ class MatMulTemplate(Template):
         turns = ceil_div(self.depth, step * tactic.splits)
         has_tail = self.depth % (step * tactic.splits) != 0
         depth_lanes = emit.index.lanes((1, step)), emit.index.lanes((step, 1))
-        sums = emit.code.accumulator((height, width), 0, DType.FLOAT32)
+        sums = emit.code.accumulator((height, width), 0, self.product.dtype.arithmetic)
         with emit.code.loop(emit.index.value(turns)) as turn:
             number = emit.index.value(part * turns + emit.index.variable(turn, turns))
             start = emit.index.variable(number, turns * tactic.splits) * step
@@ -98,7 +105,8 @@ class MatMulTemplate(Template):
 
             left = operand(self.product.inputs[0], row_at, live_rows, 0)
             right = operand(self.product.inputs[1], column_at, live_columns, 1)
-            emit.code.line(f"{sums} = {dot_text(left, right, sums, self.op.tf32)}")
+            is_deep = not never_negative(_DEEPEST_SHORT_SUM - self.depth)
+            emit.code.line(f"{sums} = {dot_text(left, right, sums, self.op.tf32, is_deep)}")
 
         with self._whole_sums(emit, tactic, sums) as emit.anchors[self.product]:
             point, first = batch_at + row_at + column_at, column_tile * width
@@ -142,4 +150,4 @@ class MatMulTemplate(Template):
         with code.block(f'if tl.atomic_add(scratch1 + tile, 1, sem="acq_rel") == {splits - 1}'):
             code.line("tl.store(scratch1 + tile, 0)")
             loads = (f'tl.load(parts + {part * area}, cache_modifier=".cg")' for part in range(splits))
-            yield code.variable(" + ".join(loads), sums.tile, DType.FLOAT32)
+            yield code.variable(" + ".join(loads), sums.tile, sums.dtype)

@@ -64,7 +64,7 @@ def _tactics(problem: Problem, target: Target) -> Iterator[Tactic]:
         warps = warps if height * width >= 128 * 128 else min(warps, 4)
         spare = target.multiprocessors // max(problem.tiles(height, width), 1)
         for depth_bytes, stages in _pipelines(problem, height * width, card_is_full=not spare):
-            step = _fitted(depth_bytes // problem.itemsize, problem.depth)
+            step = max(_fitted(depth_bytes // problem.itemsize, problem.depth), 32 // problem.itemsize)
             turns = -(-problem.depth // step)
             for splits in (1, 2, 4, 8) if problem.may_split else (1,):
                 if splits == 1 or (splits <= 2 * spare and turns >= 2 * splits):

@@ -1,12 +1,16 @@
 """Operators that change a tensor's type, or nothing at all."""
 
+import math
+
 import onnx_ir as ir
 
-from camshaft.compiler.ir.compute import cast, reinterpret
+from camshaft.compiler.ir.compute import cast, elementwise, reinterpret, where
 from camshaft.compiler.ir.sources import full
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.lowering.registry import Node, NoLowering, lowers
 from camshaft.core.dtypes import DType
+
+_ROUNDS_TO_LARGEST_FLOAT8 = 464
 
 
 def dtype_attribute(node: Node, name: str) -> DType | None:
@@ -20,14 +24,22 @@ def _target(node: Node) -> DType:
     return dtype
 
 
+def converted(node: Node, source: Tensor, dtype: DType) -> Tensor:
+    """A cast that heeds the node's `saturate`."""
+    if dtype is DType.FLOAT8 and not node.get("saturate", 1):
+        source = cast(source, DType.FLOAT32)
+        source = where(elementwise("abs", source) > _ROUNDS_TO_LARGEST_FLOAT8, math.nan, source)
+    return cast(source, dtype)
+
+
 @lowers("Cast")
 def cast_to(node: Node) -> Tensor:
-    return cast(node[0], _target(node))
+    return converted(node, node[0], _target(node))
 
 
 @lowers("CastLike")
 def cast_like(node: Node) -> Tensor:
-    return cast(node[0], node[1].dtype)
+    return converted(node, node[0], node[1].dtype)
 
 
 @lowers("BitCast")

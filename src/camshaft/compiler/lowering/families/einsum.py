@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from camshaft.compiler.ir.assumptions import require, require_equal
-from camshaft.compiler.ir.compute import cast, matmul, reduce, widen
+from camshaft.compiler.ir.compute import cast, reduce, widen
+from camshaft.compiler.ir.quantised import contract
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import broadcast, broadcast_shape, transpose, view
 from camshaft.compiler.lowering.registry import Node, lowers
@@ -80,7 +81,7 @@ def _contracted(left: _Term, right: _Term, needed: set[Label], tf32: bool) -> _T
     rows, columns = ([label for label in term.labels if label not in shared] for term in (left, right))
     if rows or columns:
         first, second = left.arranged(batch + rows + depth), right.arranged(batch + columns + depth)
-        return _Term(matmul(first, second, len(batch), len(depth), tf32), batch + rows + columns)
+        return _Term(contract(first, second, len(batch), len(depth), tf32), batch + rows + columns)
     # Dot products would leave all but one element of each tensor-core tile idle.
     sums = _Term(widen(left.tensor) * widen(right.arranged(left.labels)), left.labels).summed_to(needed)
     return _Term(cast(sums.tensor, left.tensor.dtype), sums.labels)

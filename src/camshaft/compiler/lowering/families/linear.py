@@ -1,7 +1,8 @@
 """Matrix products and determinants."""
 
 from camshaft.compiler.ir.assumptions import require, require_equal
-from camshaft.compiler.ir.compute import cast, elementwise, equal, matmul, where, widen
+from camshaft.compiler.ir.compute import cast, elementwise, equal, where, widen
+from camshaft.compiler.ir.quantised import contract
 from camshaft.compiler.ir.sources import full, iota
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import gather, move_axis, narrow, reshape, squeeze, unsqueeze
@@ -21,10 +22,10 @@ def product(left: Tensor, right: Tensor, tf32: bool) -> Tensor:
         return squeeze(product(unsqueeze(left, [0]), right, tf32), [-2])
     right = move_axis(right, -1, -2)
     if right.rank == 2:
-        return matmul(left, right, 0, 1, tf32)  # One tall product, rather than a batch of short ones.
+        return contract(left, right, 0, 1, tf32)  # One tall product, rather than a batch of short ones.
     rank = max(left.rank, right.rank)
     left, right = (reshape(t, (1,) * (rank - t.rank) + t.shape) for t in (left, right))
-    return matmul(left, right, rank - 2, 1, tf32)
+    return contract(left, right, rank - 2, 1, tf32)
 
 
 @lowers("MatMul")

@@ -12,12 +12,16 @@ from camshaft.compiler.ir.compute import (
     maximum,
     minimum,
     reduce,
+    reinterpret,
     where,
     widen,
 )
+from camshaft.compiler.ir.primitives import Literal, Map, MatMul, View
+from camshaft.compiler.ir.quantised import centred, dequantised
 from camshaft.compiler.ir.sources import full
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import along, move_axis, replaced, reshape, view
+from camshaft.compiler.lowering.families.casts import converted
 from camshaft.compiler.lowering.families.convolution import convolve, with_bias
 from camshaft.compiler.lowering.families.linear import product
 from camshaft.compiler.lowering.registry import Node, lowers
@@ -25,6 +29,10 @@ from camshaft.compiler.lowering.windows import slides_of, windows
 from camshaft.core.dtypes import DType
 from camshaft.core.index import ceil_div
 from camshaft.core.shapes import volume
+
+_WHOLE_NUMBERS_ONLY = 1.5 * 2**23
+"""Adding this to a small FP32 rounds it to even, and leaves that integer in the low bits."""
+_LONGEST_EPILOGUE = 24
 
 
 def _type_in(node: Node, attribute: str, default: DType) -> DType:
@@ -50,14 +58,37 @@ def _zero_point(node: Node, position: int, dtype: DType = DType.UINT8) -> Tensor
 
 def _quantised(steps: Tensor, zero: Tensor) -> Tensor:
     """Rounded to even, moved by `zero`, and saturated to its type."""
-    # FP32 cannot hold the limits of a 32-bit integer.
-    steps = elementwise("round", cast(steps, DType.FLOAT64) if zero.dtype.itemsize > 2 else widen(steps))
     limits = np.iinfo(zero.dtype.numpy)
+    if zero.dtype.itemsize <= 2 and steps.dtype.arithmetic is DType.FLOAT32:
+        # Conversions run at a quarter of the rate of additions, and would bound an 8-bit kernel.
+        shift = cast(zero, DType.FLOAT32)
+        rounded = clip(widen(steps), limits.min - shift, limits.max - shift) + _WHOLE_NUMBERS_ONLY
+        return cast(reinterpret(rounded, DType.INT32) + cast(zero, DType.INT32), zero.dtype)
+    steps = elementwise("round", cast(steps, DType.FLOAT64))
     return cast(clip(steps + cast(zero, steps.dtype), limits.min, limits.max), zero.dtype)
 
 
-def _centred(values: Tensor, zero: Tensor) -> Tensor:
-    return cast(values, DType.INT32) - cast(zero, DType.INT32)
+def _requantised_quickly(values: Tensor, scale: float, zero: Tensor) -> Tensor:
+    """`_quantised(values / scale, zero)`, but for ties, in two instructions that include any ReLU."""
+    assert isinstance(zero.op, Literal)
+    limits = np.iinfo(zero.dtype.numpy)
+    low, high = limits.min - zero.op.value, limits.max - zero.op.value
+    match values.op, [source.op for source in values.inputs]:
+        case Map("max"), [_, Literal(0)] if high > 0:
+            values, low = values.inputs[0], 0
+    share = widen(values) * (1 / scale / (high - low))
+    share = elementwise("saturate", share - low / (high - low) if low else share)
+    rounded = share * (high - low) + (_WHOLE_NUMBERS_ONLY + low + zero.op.value)
+    return cast(reinterpret(rounded, DType.INT32), zero.dtype)
+
+
+def _follows_a_product(tensor: Tensor) -> bool:
+    """Whether it is in a product's epilogue, where the order of a sum has decided its last bit."""
+    for _ in range(_LONGEST_EPILOGUE):
+        if not isinstance(tensor.op, Map | View):
+            break
+        tensor = max(tensor.inputs, key=lambda source: (source.known, source.op != Map("dequantise")))
+    return isinstance(tensor.op, MatMul)
 
 
 @lowers("QuantizeLinear")
@@ -68,14 +99,20 @@ def quantize_linear(node: Node) -> Tensor:
     precision = _type_in(node, "precision", scale.dtype if node.opset >= 23 else DType.FLOAT32)
     precision = precision if precision.is_float else DType.FLOAT64
     steps = cast(widen(cast(node[0], precision)) / widen(cast(scale, precision)), precision)
-    return _quantised(steps, zero)
+    match precision, scale.op, zero.op:
+        case DType.FLOAT32, Literal(step), Literal() if step > 0 and _follows_a_product(node[0]):
+            if zero.dtype in (DType.INT8, DType.UINT8):
+                return _requantised_quickly(node[0], step, zero)
+            steps = widen(node[0]) * (1 / step)
+    if zero.dtype.is_integer:
+        return _quantised(steps, zero)
+    return converted(node, steps if zero.op == Literal(0) else steps + cast(zero, steps.dtype), zero.dtype)
 
 
 @lowers("DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
     scale, zero = _for_each_element(node, node[1]), _for_each_element(node, _zero_point(node, 2))
-    steps = cast(_centred(node[0], zero), DType.FLOAT32)
-    return cast(steps * cast(scale, DType.FLOAT32), _type_in(node, "output_dtype", scale.dtype))
+    return cast(dequantised(node[0], zero, scale), _type_in(node, "output_dtype", scale.dtype))
 
 
 @lowers("DynamicQuantizeLinear")
@@ -96,13 +133,13 @@ def _on_axis(values: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def _matrix_product(left: Tensor, left_zero: Tensor, right: Tensor, right_zero: Tensor) -> Tensor:
-    return product(_centred(left, _on_axis(left_zero, 0, 2)), _centred(right, right_zero), tf32=False)
+    return product(centred(left, _on_axis(left_zero, 0, 2)), centred(right, right_zero), tf32=False)
 
 
 def _convolution(node: Node, image_zero: Tensor, weights: Tensor, weights_zero: Tensor) -> Tensor:
-    image, groups = _centred(node[0], image_zero), node.get("group", 1)
+    image, groups = centred(node[0], image_zero), node.get("group", 1)
     require_equal(image.shape[1], weights.shape[1] * groups, "as many input channels as its weights have")
-    filters = move_axis(_centred(weights, _on_axis(weights_zero, 0, weights.rank)), 1, -1)
+    filters = move_axis(centred(weights, _on_axis(weights_zero, 0, weights.rank)), 1, -1)
     patches = windows(image, slides_of(node, image.shape[2:], weights.shape[2:]), fill=0)
     return convolve(patches, filters, groups, tf32=False)
 

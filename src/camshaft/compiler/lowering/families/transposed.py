@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from camshaft.compiler.ir.assumptions import require, require_equal
-from camshaft.compiler.ir.compute import matmul, reduce
+from camshaft.compiler.ir.compute import reduce
+from camshaft.compiler.ir.quantised import contract
 from camshaft.compiler.ir.sources import folded
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import move_axis, pad, reshape, squeeze, transpose, unsqueeze, view
@@ -124,10 +125,10 @@ def _by_phase(image: Tensor, weights: Tensor, scatters: list[_Scatter], groups: 
     filters = view(weights, (groups, *phases, count, *hits, depth), weight_under, fill=0)
     phase_axes, row_axes = range(1, 1 + rank), range(1 + rank, 2 + 2 * rank)
     if shared:
-        result = matmul(squeeze(patches, phase_axes), filters, 1, rank + 1, tf32)
+        result = contract(squeeze(patches, phase_axes), filters, 1, rank + 1, tf32)
         row_axes, phase_axes = range(1, 2 + rank), range(2 + rank, 2 + 2 * rank)
     else:
-        result = matmul(patches, filters, 1 + rank, rank + 1, tf32)
+        result = contract(patches, filters, 1 + rank, rank + 1, tf32)
     interleaved = (axis for pair in zip(row_axes[1:], phase_axes, strict=True) for axis in pair)
     result = transpose(result, (row_axes[0], 0, result.rank - 1, *interleaved))
     covered = [cell * phase for cell, phase in zip(cells, phases, strict=True)]

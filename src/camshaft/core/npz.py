@@ -1,4 +1,4 @@
-"""The files that commands read and write besides engines."""
+"""Arrays by name, in `.npz` files."""
 
 import tokenize
 import zipfile
@@ -10,12 +10,12 @@ import numpy as np
 
 from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import FileError
-from camshaft.core.files import atomic_writer
+from camshaft.core.files import PathLike, atomic_writer
 
 _HOW_TO_SAVE = "Save one array for each input, under its name: `numpy.savez('in.npz', images=array)`."
 
 
-def read_arrays(path: str) -> dict[str, Array]:
+def read_arrays(path: PathLike) -> dict[str, Array]:
     """The arrays in an `.npz` file. Nothing is ever unpickled."""
     try:
         with Path(path).open("rb") as stream, zipfile.ZipFile(stream) as archive:
@@ -31,8 +31,9 @@ def read_arrays(path: str) -> dict[str, Array]:
             remedy = "Save only arrays of numbers, and strings as `array.astype(str)`."
             raise FileError(f"{path} holds Python objects.", remedy) from error
         raise FileError(f"{path} is not a whole .npz file of arrays.", _HOW_TO_SAVE) from error
-    # The format has no name for bfloat16, and stores it as two raw bytes.
-    return {name: a.view(DType.BFLOAT16.numpy) if a.dtype == "V2" else a for name, a in arrays.items()}
+    # The format has no name for these types, and stores them as raw bytes.
+    raw = {np.dtype(f"V{dtype.itemsize}"): dtype for dtype in (DType.FLOAT8, DType.BFLOAT16)}
+    return {name: a.view(raw[a.dtype].numpy) if a.dtype in raw else a for name, a in arrays.items()}
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from camshaft.cli.files import read_arrays, write_arrays
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import FileError
+from camshaft.core.npz import read_arrays, write_arrays
 
 
 def test_any_name_and_type_survives(tmp_path):

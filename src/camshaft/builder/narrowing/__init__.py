@@ -1,0 +1,1 @@
+"""The stage of a build that gives each node its precision."""

@@ -1,0 +1,1 @@
+"""Measures the ranges of a model's activations on sample data."""

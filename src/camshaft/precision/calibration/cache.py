@@ -1,0 +1,148 @@
+"""The calibration cache: TensorRT's text format, and beside it what that format has no place for.
+
+`cal.bin` holds a scale for each tensor. `cal.bin.json` says what those were measured for, and holds the
+channel statistics. A cache with no such companion, or with another's, is foreign.
+"""
+
+import dataclasses
+import hashlib
+import json
+import math
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.core.errors import FileError
+from camshaft.core.files import write_atomically
+from camshaft.precision.calibration.ranges import Ranges
+
+_HEADER = "TRT-8601-EntropyCalibration2"
+_ANY_HEADER = re.compile(r"TRT-\d+-\w+")
+_ENTRY = re.compile(r"(.+):\s*([0-9a-fA-F]{1,8})")
+_STEPS = 127
+"""A scale is the range over this, whatever the 8-bit type."""
+_COMPANION_VERSION = 1
+_START_AFRESH = "Give the cache that TensorRT or camshaft wrote, or a new path to calibrate into."
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What ranges were measured for. None stands for whatever the cache has."""
+
+    weights: str
+    precision: str
+    preprocessing: str | None
+    data: str | None
+    method: str | None
+
+    def change_from(self, cached: "Origin") -> str | None:
+        for name, reason in _CHANGES.items():
+            if getattr(self, name) not in (None, getattr(cached, name)):
+                return reason
+        return None
+
+
+_CHANGES = {
+    "weights": "it was made for other weights",
+    "precision": "it was made for another precision",
+    "preprocessing": "it was made with other preprocessing",
+    "data": "it was made from other data",
+    "method": "it was made by another method",
+}
+
+
+def companion_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def write_cache(path: Path, ranges: Ranges, origin: Origin) -> None:
+    # A name with a line break has no spelling, and its layers would stay out of 8 bits.
+    entries = (
+        f"{name}: {_as_hex(limit)}" for name, limit in ranges.limits.items() if not re.search("[\r\n]", name)
+    )
+    text = "\n".join([_HEADER, *entries, ""])
+    companion = {
+        "version": _COMPANION_VERSION,
+        "cache_sha256": _digest(text),
+        "origin": dataclasses.asdict(origin),
+        "method": ranges.method,
+        "samples": ranges.samples,
+        "means": {name: array.tolist() for name, array in ranges.means.items()},
+        "smoothing": {name: array.tolist() for name, array in ranges.smoothing.items()},
+    }
+    # In this order, a failure between the two cannot leave new scales that pass for foreign ones.
+    write_atomically(companion_of(path), json.dumps(companion))
+    write_atomically(path, text)
+
+
+def read_cache(path: Path) -> tuple[Ranges, Origin | None] | None:
+    """None if there is no cache yet. A foreign one has no origin."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.", "Check the path.") from error
+    except UnicodeError:
+        raise FileError(f"{path} is not a calibration cache, which is text.", _START_AFRESH) from None
+    if not text.strip():
+        return None
+    limits = _limits_in(text, path)
+    try:
+        companion = json.loads(companion_of(path).read_text("utf-8-sig"))
+        if companion["cache_sha256"] != _digest(text):
+            return Ranges(limits), None
+        means, smoothing = (
+            {name: np.array(values, np.float32) for name, values in companion[key].items()}
+            for key in ("means", "smoothing")
+        )
+        ranges = Ranges(limits, means, smoothing, str(companion["method"]), int(companion["samples"]))
+        return ranges, Origin(**companion["origin"])
+    except FileNotFoundError:
+        return Ranges(limits), None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FileError(
+            f"{companion_of(path)}, which belongs to the calibration cache, cannot be read.",
+            f"Delete both files to calibrate again, or this one alone to use {path.name} as it is.",
+        ) from error
+
+
+def as_stored(ranges: Ranges) -> Ranges:
+    """With the limits that reading the cache would give, so that a rebuild makes the same engine."""
+    return dataclasses.replace(
+        ranges, limits={name: _from_hex(_as_hex(x)) for name, x in ranges.limits.items()}
+    )
+
+
+def _limits_in(text: str, path: Path) -> dict[str, float]:
+    (_, header), *entries = ((n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    if not _ANY_HEADER.fullmatch(header):
+        raise FileError(
+            f"{path} is not a calibration cache: it does not begin like {_HEADER}.", _START_AFRESH
+        )
+    limits = {}
+    for number, line in entries:
+        entry = _ENTRY.fullmatch(line)
+        if entry is None or not (math.isfinite(limit := _from_hex(entry[2])) and limit >= 0):
+            raise FileError(
+                f"Line {number} of {path} is not a name and a scale in hexadecimal.", _START_AFRESH
+            )
+        if limit:  # TensorRT writes 0 for a tensor that it never saw.
+            limits[entry[1]] = limit
+    return limits
+
+
+def _as_hex(limit: float) -> str:
+    return struct.pack(">f", limit / _STEPS).hex()
+
+
+def _from_hex(digits: str) -> float:
+    return float(struct.unpack(">f", bytes.fromhex(digits.zfill(8)))[0]) * _STEPS
+
+
+def _digest(text: str) -> str:
+    """Of the words alone, so that other line ends make no other cache."""
+    return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()
