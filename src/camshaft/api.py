@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -101,6 +102,22 @@ class Engine:
             if device not in self._contexts:
                 self._contexts[device] = self.context(device)
         return self._contexts[device].run(inputs)
+
+    def predict(self, images: Any, device: str | None = None, **options: Any) -> list[Any]:
+        """A prediction for each image, made with the recipe, the task and the labels that the engine holds.
+
+        Args:
+            images: A path (of an image, a folder, a list or a video), a Pillow image, a uint8 RGB array, or
+                several of those. For a network that takes several images at a time, tuples of them.
+            device: By default, the best one present.
+            options: Settings of the task that replace the engine's, such as `top_k`.
+        """
+        with needs_builder("Predicting from images"):
+            from camshaft.vision.predict import predict
+
+        shapes = {tensor.name: self.shape_range(tensor.name) for tensor in self.inputs}
+        run = functools.partial(self.run, device=device)
+        return predict(images, run, self.inputs, shapes, self.recipe, self.labels, options)
 
     def _default_device(self) -> str:
         with self._lock:

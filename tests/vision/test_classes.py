@@ -5,7 +5,7 @@ import pytest
 
 from camshaft.core.errors import FileError, InputError
 from camshaft.vision.classes import Classes, read_classes
-from camshaft.vision.classification import places_of
+from camshaft.vision.tasks.classification import place_of
 
 
 @pytest.mark.parametrize(
@@ -57,4 +57,6 @@ def test_places_equal_a_stable_sort_even_with_ties():
     rng = np.random.default_rng(0)
     scores, truth = rng.integers(0, 4, (200, 9)).astype(np.float32), rng.integers(0, 9, 200)
     ranking = np.argsort(-scores, axis=1, kind="stable")
-    np.testing.assert_array_equal(places_of(truth, scores), (ranking == truth[:, None]).argmax(axis=1))
+    np.testing.assert_array_equal(
+        list(map(place_of, truth, scores)), (ranking == truth[:, None]).argmax(axis=1)
+    )

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from camshaft.core.errors import FileError, InputError
-from camshaft.vision.images import find_images, read_image
+from camshaft.vision.images import find_images, read_image, read_values
 
 
 def palette_image():
@@ -63,3 +63,19 @@ def test_a_missing_or_empty_folder_is_an_error(tmp_path):
         find_images(tmp_path)
     with pytest.raises(FileError, match="absent: No such file"):
         find_images(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg", ".webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_no_format_is_turned_by_its_exif(tmp_path, suffix, orientation):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 9), np.uint8))
+    image.save(plain := tmp_path / f"plain{suffix}")
+    (exif := Image.Exif())[0x0112] = orientation
+    image.save(tagged := tmp_path / f"tagged{suffix}", exif=exif)
+    np.testing.assert_array_equal(read_image(tagged, "L"), read_image(plain, "L"))
+
+
+def test_masks_keep_their_numbers(tmp_path):
+    palette_image().save(tmp_path / "ids.png")
+    Image.fromarray(np.full((4, 4), 999, np.uint16)).save(tmp_path / "depth.png")
+    assert [read_values(tmp_path / name)[0, 0] for name in ("ids.png", "depth.png")] == [1, 999]

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,7 +6,7 @@ from PIL import Image
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
-from camshaft.vision.preprocess import prepare
+from camshaft.vision import preprocess
 from camshaft.vision.recipe import fit_recipe, overlay
 
 RAW = {"resize": "stretch", "interpolation": "bicubic", "scale": 1, "mean": 0, "std": 1}
@@ -13,6 +14,10 @@ RAW = {"resize": "stretch", "interpolation": "bicubic", "scale": 1, "mean": 0, "
 
 def recipe(shape=(1, 3, 16, 16), dtype=DType.FLOAT32, **settings):
     return fit_recipe(RAW | settings, TensorInfo("x", dtype, shape), [shape] * 3)
+
+
+def prepare(path, recipe):
+    return preprocess.prepare(path, recipe).values
 
 
 @pytest.fixture
@@ -65,6 +70,8 @@ def test_a_thin_strip_gives_its_centre(tmp_path):
         ({"size": 8}, "below the crop"),
         ({"resize": "tao", "size": 20}, "no meaning"),
         ({"resize": "shorter_side", "size": [20, 30]}, "one number"),
+        ({"pad": 114}, "pad has no meaning"),
+        ({"resize": "bounded", "size": 20}, "needs a size, and a max_size"),
         ({"mean": [0, 0]}, "2 values"),
         ({"scale": "1/255", "mean": 127.5}, "scale must be 1"),
         ({"dtype": DType.UINT8, "scale": "1/255"}, "is uint8"),
@@ -79,3 +86,37 @@ def test_a_size_goes_with_its_way_of_resizing():
     stored = {"resize": "shorter_side", "size": 256}
     assert overlay(stored, {"resize": "stretch"}) == {"resize": "stretch"}
     assert overlay(stored, {"resize": "shorter_side"}) == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "dtype"),
+    [
+        ("cv_nearest", cv2.INTER_NEAREST, np.uint8),
+        ("cv_linear", cv2.INTER_LINEAR, np.uint8),
+        ("cv_linear_float", cv2.INTER_LINEAR, np.float32),
+        ("cv_cubic", cv2.INTER_CUBIC, np.uint8),
+        ("cv_area", cv2.INTER_AREA, np.uint8),
+    ],
+)
+def test_opencvs_filters(noise, name, flag, dtype):
+    expected = cv2.resize(cv2.imread(str(noise)).astype(dtype), (16, 16), interpolation=flag)
+    chosen = recipe((1, 16, 16, 3), interpolation=name, channel_order="bgr")
+    np.testing.assert_array_equal(prepare(noise, chosen), expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "padding"),
+    [
+        ({"resize": "letterbox", "pad": 114}, slice(0, 10), [52, 52, 52]),
+        ({"resize": "letterbox_centred", "pad": [10, 12, 14]}, slice(3, 13), [0, 1, 2]),
+        ({"resize": "bounded", "size": 800, "max_size": 1333}, slice(0, 10), [0, 0, 0]),
+    ],
+)
+def test_padding(noise, settings, rows, padding):
+    expected = np.full((16, 16, 3), padding, np.float32)
+    expected[rows] = (
+        np.asarray(Image.open(noise).resize((16, 10), Image.Resampling.BICUBIC), float) - 10
+    ) / 2
+    np.testing.assert_array_equal(
+        prepare(noise, recipe((1, 16, 16, 3), mean=10, std=2, **settings)), expected
+    )

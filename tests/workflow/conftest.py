@@ -1,14 +1,10 @@
-import json
 import logging
 from pathlib import Path
 
-import onnx
 import pytest
 from PIL import Image
 
-from camshaft.workflow.actions import perform
-from camshaft.workflow.document import Document
-from camshaft.workflow.names import Action
+from tests.workflow.workspace import Workspace
 
 RED, GREEN, BLUE = (250, 40, 0), (0, 250, 40), (40, 0, 250)
 # Five of the seven show their class's colour; red/2 has it second, and green/1 last.
@@ -32,7 +28,7 @@ inference:
 MEAN_COLOUR = "pooled = GlobalAveragePool(x)  scores = Flatten(pooled)"
 
 
-class Project:
+class Project(Workspace):
     """In the current folder: a model whose scores are an image's mean red, green and blue, with its data."""
 
     def __init__(self):
@@ -45,21 +41,18 @@ class Project:
         Path("data/classes.txt").write_text("red\ngreen\nblue\n")
 
     def write_model(self, takes="N, 3, 8, 8", gives="N, 3", body=MEAN_COLOUR):
-        graph = f"colours (float[{takes}] x) => (float[{gives}] scores) {{{body}}}"
-        text = f'<ir_version: 8, opset_import: ["": 17]> {graph}'
-        onnx.save(onnx.parser.parse_model(text), "model.onnx")
-
-    def run(self, action, *overrides, network=None, device="cpu"):
-        return perform(Action(action), Document(Path("spec.yaml"), overrides), network, device)
-
-    def statuses(self, folder):
-        return [json.loads(line) for line in Path("results", folder, "status.json").read_text().splitlines()]
+        self.write_graph(f"(float[{takes}] x) => (float[{gives}] scores) {{{body}}}")
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, caplog):
+def workspace(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "camshaft")
+    return Workspace()
+
+
+@pytest.fixture
+def project(workspace):
     return Project()
 
 

@@ -31,7 +31,11 @@ def test_evaluate_leaves_taos_files(built):
         "top_1_accuracy": 5 / 7,
         "top_5_accuracy": 1,
         "top_k": 2,
+        "macro_precision": pytest.approx(5 / 6),
+        "macro_recall": pytest.approx(13 / 18),
+        "macro_f1": pytest.approx(32 / 45),
         "images": 7,
+        "unreadable_images": 0,
     }
     assert list(started) == ["date", "time", "status", "verbosity", "message"]
     assert re.fullmatch(r"[1-9]\d?/[1-9]\d?/\d{4} ([1-9]?\d:){2}[1-9]?\d", "{date} {time}".format(**started))
@@ -128,12 +132,12 @@ def test_scores_that_are_not_numbers_are_never_ranked(project):
         project.run("evaluate")
 
 
-def test_an_unreadable_image_fails_the_action_and_keeps_the_earlier_result(built):
+def test_stopping_at_an_unreadable_image_keeps_the_earlier_result(built):
     built.run("inference")
     before = predictions()
     Path("data/val/red/9.jpg").write_text("not an image")
     with pytest.raises(camshaft.Error, match=r"red/9\.jpg"):
-        built.run("inference", "inference.batch_size=1")
+        built.run("inference", "inference.batch_size=1", "inference.on_unreadable=stop")
     assert predictions() == before
     folder = Path("results/trt_inference")
     assert {path.name for path in folder.iterdir()} == {

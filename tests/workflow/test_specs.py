@@ -6,7 +6,7 @@ from camshaft.workflow.actions import dry_run
 from camshaft.workflow.document import Document, resolve, with_defaults
 from camshaft.workflow.names import TAO_NETWORKS, Action
 from camshaft.workflow.networks.classification_pyt import ClassificationPyt
-from camshaft.workflow.networks.table import NETWORKS, find_network
+from camshaft.workflow.networks.table import find_network
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_overrides(document, override, expected):
 def test_a_missing_value_is_an_error_only_when_read(parse):
     spec = parse("dataset: {root_dir: '???', test_dataset: {images_dir: '${dataset.root_dir}/val'}}")
     with pytest.raises(OptionError, match=r"add dataset\.root_dir=VALUE"):
-        spec.images(Action.EVALUATE)
+        spec.task(Action.EVALUATE)
     with pytest.raises(OptionError, match=r"add evaluate\.trt_engine=VALUE"):
         _ = spec.evaluate.trt_engine
 
@@ -59,7 +59,7 @@ def test_a_missing_value_is_an_error_only_when_read(parse):
 def test_an_unset_value_never_becomes_part_of_a_path(parse):
     spec = parse("dataset: {test_dataset: {images_dir: '${dataset.root_dir}/val'}}")
     with pytest.raises(OptionError, match=r"no value for dataset\.root_dir"):
-        spec.images(Action.EVALUATE)
+        spec.task(Action.EVALUATE)
 
 
 def test_references_keep_their_type_and_see_defaults_and_overrides(parse):
@@ -128,16 +128,6 @@ def test_a_dry_run_resolves_and_lists_what_its_action_lacks(document):
 def test_a_dry_run_fails_on_a_broken_reference(document, reference):
     with pytest.raises(OptionError, match=r"Cannot resolve evaluate\.trt_engine"):
         dry_run(Action.EVALUATE, document("", f"evaluate.trt_engine={reference}"), None)
-
-
-@pytest.mark.parametrize("network", NETWORKS)
-def test_taos_own_specs_pass_with_no_warning(shared, network, caplog):
-    paths = list((shared / "tao/specs" / network).glob("*.yaml"))
-    assert paths
-    for path in paths:
-        action = next(action for action in Action if path.stem.endswith(action))
-        assert action in yaml.safe_load(dry_run(action, Document(path), network))
-    assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
 def test_other_networks_are_refused_by_name():

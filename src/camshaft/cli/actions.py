@@ -13,7 +13,8 @@ import typer
 from camshaft.compiler.targets import find_target
 from camshaft.core.errors import Error, OptionError
 from camshaft.runtime.devices import canonical
-from camshaft.workflow.names import ANY_NETWORK, TAO_NETWORKS, Action
+from camshaft.workflow.names import ANY_NETWORK, Action
+from camshaft.workflow.networks.table import DEFAULT_NETWORK, NAMES, find_network
 
 _SUMMARIES = {
     Action.GEN_TRT_ENGINE: "Build an engine from the ONNX model that a spec names.",
@@ -27,6 +28,9 @@ SpecFile = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Values that replace the spec's.")
+]
+Settings = Annotated[
+    list[str] | None, typer.Argument(metavar="results_dir=FOLDER", help="Where to write the spec.")
 ]
 Device = Annotated[
     str | None,
@@ -43,7 +47,7 @@ DryRun = Annotated[
 
 def register(app: typer.Typer) -> None:
     _add_actions(app, None)
-    for name in (*TAO_NETWORKS, ANY_NETWORK):
+    for name in (*NAMES, ANY_NETWORK):
         group = typer.Typer(help=f"The spec-driven actions for {name}.", no_args_is_help=True)
         _add_actions(group, None if name == ANY_NETWORK else name)
         app.add_typer(group, name=name, hidden=True)
@@ -52,6 +56,25 @@ def register(app: typer.Typer) -> None:
 def _add_actions(app: typer.Typer, network: str | None) -> None:
     for action, summary in _SUMMARIES.items():
         app.command(action.value, help=summary, epilog=_EPILOG)(_command(action, network))
+
+    @app.command("default_specs", epilog=_EPILOG)
+    def default_specs(settings: Settings = None) -> None:
+        """Write a network's spec, with every default, to results_dir/experiment.yaml."""
+        from camshaft.workflow.actions import write_default_spec
+        from camshaft.workflow.section import absolute
+
+        given = dict(setting.lstrip("+").partition("=")[::2] for setting in settings or ())
+        if not given.get("results_dir") or given.keys() - {"results_dir", "model_name"}:
+            raise OptionError("default_specs takes a folder.", "Run it with results_dir=FOLDER.")
+        name = network or given.get("model_name") or DEFAULT_NETWORK
+        write_default_spec(name, absolute(given["results_dir"]))
+
+    @app.command(epilog=_EPILOG)
+    def schema() -> None:
+        """Print the JSON Schema of a network's specs, for an editor."""
+        from camshaft.workflow.schema import json_schema
+
+        typer.echo(json.dumps(json_schema(find_network(network or DEFAULT_NETWORK)), indent=2))
 
 
 def _command(action: Action, network: str | None) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from camshaft.core.errors import InputError
 from camshaft.vision.images import is_hidden
-from camshaft.vision.text import read_text
+from camshaft.vision.text import read_json, read_text
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,8 @@ class Classes:
 
 def read_classes(path: Path) -> Classes:
     """A name a line, in the file's order; or DeepStream's one line of names joined by semicolons."""
+    if path.suffix.lower() == ".json":
+        return _read_class_map(path)
     lines = [line for line in read_text(path, "list of classes").splitlines() if line.strip()]
     parts = lines[0].split(";") if len(lines) == 1 else lines
     names = tuple(part.strip() for part in parts if part.strip())
@@ -79,10 +81,21 @@ def read_classes(path: Path) -> Classes:
     return Classes(names, str(path))
 
 
-def folder_classes(root: Path) -> Classes:
-    folders = root.iterdir() if root.is_dir() else ()
-    names = sorted(folder.name for folder in folders if folder.is_dir() and not is_hidden(folder.name))
-    return Classes(tuple(names), f"the sorted folders of {root}")
+def folder_classes(*roots: Path) -> Classes:
+    folders = (folder for root in roots if root.is_dir() for folder in root.iterdir())
+    names = sorted({folder.name for folder in folders if folder.is_dir() and not is_hidden(folder.name)})
+    return Classes(tuple(names), f"the sorted folders of {', '.join(map(str, roots))}")
+
+
+def _read_class_map(path: Path) -> Classes:
+    indices = read_json(path, "class map")
+    by_index = {str(index): name for name, index in indices.items()} if isinstance(indices, dict) else {}
+    if not by_index or set(by_index) != set(map(str, range(len(indices)))):
+        raise InputError(
+            f"The class map {path} does not number its classes from 0, with no gaps or repeats.",
+            'Write it as {"cat": 0, "dog": 1}.',
+        )
+    return Classes(tuple(by_index[str(index)] for index in range(len(by_index))), str(path))
 
 
 def _composed(name: str) -> str:

@@ -1,13 +1,16 @@
 """Finding image files, and decoding them to 8-bit RGB or grey."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from camshaft.core.dtypes import Array
 from camshaft.core.errors import FileError, InputError
 
 log = logging.getLogger(__name__)
@@ -15,6 +18,29 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _LARGEST_16_BIT = 65535
+# Pillow turns a TIFF upright, and no other format. For each EXIF orientation, the way back.
+_TURNS_BACK = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+Mode = Literal["RGB", "L"]
+
+
+class UnreadableImageError(InputError):
+    """One file is damaged or absent, which need not stop the work on the others."""
+
+    def __init__(self, path: Path, reason: str, kind: str = "image") -> None:
+        super().__init__(
+            f"Cannot read the {kind} {path}: {reason}.", "Replace it with a whole file, or leave it out."
+        )
+        self.path = path
+        self.reason = reason
 
 
 def is_hidden(name: str) -> bool:
@@ -41,16 +67,36 @@ def find_images(location: Path) -> list[Path]:
     return sorted(images, key=str)
 
 
-def read_image(path: Path, mode: Literal["RGB", "L"]) -> Image.Image:
+def read_image(path: Path, mode: Mode) -> Image.Image:
     """The pixels as they are stored, as training loaders read them: alpha and EXIF rotation are ignored."""
+    with _opened(path) as image:
+        return converted(image, mode)
+
+
+def read_values(path: Path) -> Array:
+    """The numbers in a mask or a depth map, unconverted. A palette image gives its indices."""
+    with _opened(path) as image:
+        return np.array(image)
+
+
+def converted(image: Image.Image, mode: Mode) -> Image.Image:
+    return image if image.mode == mode else _to_8_bits(image).convert(mode)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with path.open("rb") as stream:
+            image = Image.open(stream, formats=_FORMATS)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
             image.load()
-            return _to_8_bits(image).convert(mode)
+        yield image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
     except UnidentifiedImageError as error:
-        raise _unreadable(path, "it is empty, or not an image in a supported format") from error
+        raise UnreadableImageError(path, "it is empty, or not an image in a supported format") from error
     except Exception as error:  # Pillow's decoders report damage through many types.
-        raise _unreadable(path, getattr(error, "strerror", None) or str(error).rstrip(".")) from error
+        raise UnreadableImageError(
+            path, getattr(error, "strerror", None) or str(error).rstrip(".")
+        ) from error
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
@@ -63,13 +109,6 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     if image.mode == "F" or samples.min() < 0 or samples.max() > _LARGEST_16_BIT:
         raise ValueError("its samples are neither 8-bit nor 16-bit integers, so their range is unknown")
     return Image.fromarray(np.rint(samples * (255 / _LARGEST_16_BIT)).astype(np.uint8))
-
-
-def _unreadable(path: Path, reason: str) -> InputError:
-    return InputError(
-        f"Cannot read the image {path}: {reason}.",
-        "Replace it with a whole JPEG or PNG file, or move it out of the folder.",
-    )
 
 
 def _loops(folder: Path) -> bool:

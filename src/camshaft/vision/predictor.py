@@ -1,96 +1,80 @@
-"""Image files through a network, in batches, decoding the next ones while it runs."""
+"""Samples through a network: the next are read, and the last are finished, while it runs."""
 
-import collections
-import os
+import contextlib
+import operator
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from camshaft.core.dtypes import Array, DType
+from camshaft.core.errors import InputError
 from camshaft.core.progress import stage
 from camshaft.engine.contents import TensorInfo
-from camshaft.vision.preprocess import prepare
-from camshaft.vision.recipe import Recipe
+from camshaft.vision.adapter import Labels
+from camshaft.vision.feeding import Batch, Feeder
+from camshaft.vision.samples import Outputs, Result, Sample
+from camshaft.vision.threads import in_parallel, thread_count
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
-_MOST_THREADS = 16  # Beyond this they only wait for the interpreter's lock.
-
-
-class Batch(NamedTuple):
-    paths: Sequence[Path]
-    outputs: dict[str, Array]
-    """A row for each path."""
-
-
-class _Decoding(NamedTuple):
-    paths: Sequence[Path]
-    tensor: Array
-    jobs: list[Future[None]]
+R = TypeVar("R")
 
 
 class Predictor:
-    """Gives `run` up to `batch_size` images at a time, and pads any batch below `smallest_batch`."""
-
-    def __init__(
-        self, run: Run, tensor: TensorInfo, recipe: Recipe, *, batch_size: int, smallest_batch: int
-    ) -> None:
+    def __init__(self, run: Run, feeder: Feeder, labels: Labels | None = None) -> None:
         self._run = run
-        self._tensor = tensor
-        self._recipe = recipe
-        self._batch_size = batch_size
-        self._smallest_batch = smallest_batch
+        self.feeder = feeder
+        self.labels = labels
+        """The class names that the engine holds."""
         self.images = 0
+        """The samples so far that had an image."""
         self.seconds = 0.0
         # A blank batch starts the back end before the clock does, and tells what a model leaves undeclared.
-        blank = self._blank(1)
         self.outputs = tuple(
             TensorInfo(name, DType.of(value.dtype), value.shape)
-            for name, value in run({tensor.name: blank}).items()
+            for name, value in run(feeder.blank()).items()
         )
 
-    def predict(self, paths: Sequence[Path]) -> Iterator[Batch]:
-        """The outputs for every path, in order."""
-        started = time.perf_counter()
-        threads = min(_usable_cores(), _MOST_THREADS)
-        batches_ahead = max(2, 2 * threads // self._batch_size)
-        queue: collections.deque[_Decoding] = collections.deque()
-        pool = ThreadPoolExecutor(threads, "camshaft-decode")
-        try:
-            with stage("Running on images", len(paths)) as advance:
-                for first in range(0, len(paths), self._batch_size):
-                    queue.append(self._start(pool, paths[first : first + self._batch_size]))
-                    if len(queue) > batches_ahead:
-                        yield self._finish(queue.popleft(), advance)
-                while queue:
-                    yield self._finish(queue.popleft(), advance)
-        finally:
-            pool.shutdown(cancel_futures=True)
-            self.seconds += time.perf_counter() - started
+    def map(self, samples: Iterable[Sample], finish: Callable[[Result], R]) -> Iterator[R]:
+        """What `finish` makes of each sample's result, in order, less samples with an unreadable image.
 
-    def _blank(self, images: int) -> Array:
-        return np.zeros((max(images, self._smallest_batch), *self._recipe.shape), self._tensor.dtype.numpy)
+        `finish` runs in several threads, and is the place to decode, draw and write. Nothing happens until
+        the iterator is read.
+        """
+        started, feeder = time.perf_counter(), self.feeder
+        done, skipped_before = 0, len(feeder.unreadable)
 
-    def _start(self, pool: ThreadPoolExecutor, paths: Sequence[Path]) -> _Decoding:
-        tensor = self._blank(len(paths))
+        def work(result: Result) -> tuple[bool, R]:
+            return bool(result.sample.images), finish(result)
 
-        def fill(row: int) -> None:
-            tensor[row] = prepare(paths[row], self._recipe)
+        with (
+            stage("Running on images", operator.length_hint(samples)) as advance,
+            contextlib.closing(feeder.batches(samples)) as batches,
+        ):
+            results = self._results(batches, advance)
+            with contextlib.closing(in_parallel(work, results, feeder.batch_size + thread_count())) as jobs:
+                for job in jobs:
+                    with feeder.noting_unreadable():
+                        had_image, finished = job.result()
+                        self.images += had_image
+                        done += 1
+                        yield finished
+        self.seconds += time.perf_counter() - started
+        if not done:
+            raise _nothing_read(feeder, skipped_before)
 
-        return _Decoding(paths, tensor, [pool.submit(fill, row) for row in range(len(paths))])
-
-    def _finish(self, decoding: _Decoding, advance: Callable[[int], None]) -> Batch:
-        for job in decoding.jobs:
-            job.result()
-        count = len(decoding.paths)
-        outputs = self._run({self._tensor.name: decoding.tensor})
-        self.images += count
-        advance(count)
-        return Batch(decoding.paths, {name: np.atleast_1d(value)[:count] for name, value in outputs.items()})
+    def _results(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> Iterator[Result]:
+        for samples, geometries, feed in batches:
+            outputs, rows = self._run(feed), len(next(iter(feed.values())))
+            advance(len(samples))
+            for row, sample in enumerate(samples):
+                yield Result(sample, Outputs(outputs, row, rows), geometries[row])
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _nothing_read(feeder: Feeder, skipped_before: int) -> InputError:
+    errors = feeder.unreadable[skipped_before:]
+    if not errors:
+        return InputError("The dataset is empty.", "Check its paths and lists.")
+    others = f" Nor can the other {len(errors) - 1} be read." if len(errors) > 1 else ""
+    return InputError(
+        errors[0].cause + others, "Check the paths of the images, and that the files are whole."
+    )

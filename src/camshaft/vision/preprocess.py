@@ -1,55 +1,70 @@
-"""A recipe carried out on the CPU, with Pillow's filters."""
+"""A recipe carried out on the CPU, with Pillow's or OpenCV's filters."""
 
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from camshaft.core.dtypes import Array
-from camshaft.vision.images import read_image
+from camshaft.vision.geometry import Geometry
 from camshaft.vision.recipe import Recipe
+from camshaft.vision.samples import Source, read_source
 
-_TAO_MARGIN = 32
 _MOST_RESIZED_PIXELS = 1 << 24
+_OPENCV_FILTERS = {  # With the closest of Pillow's.
+    "cv_nearest": ("INTER_NEAREST", "nearest"),
+    "cv_linear": ("INTER_LINEAR", "bilinear"),
+    "cv_linear_float": ("INTER_LINEAR", "bilinear"),
+    "cv_cubic": ("INTER_CUBIC", "bicubic"),
+    "cv_area": ("INTER_AREA", "box"),
+}
 
 
-def prepare(path: Path, recipe: Recipe) -> Array:
-    """The image at `path` as FP32 values of `recipe.shape`."""
-    image = _resize_and_crop(read_image(path, "L" if recipe.channels == 1 else "RGB"), recipe)
-    planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    if recipe.channel_order == "bgr":
-        planes = planes[::-1]
+class Prepared(NamedTuple):
+    values: Array
+    """FP32, in the recipe's layout, with no batch axis."""
+    geometry: Geometry
+
+
+def prepare(source: Source, recipe: Recipe) -> Prepared:
+    image = read_source(source, "L" if recipe.channels == 1 else "RGB")
+    geometry = Geometry.of(recipe, image.height, image.width)
+    planes = np.atleast_3d(_visible_pixels(image, geometry, recipe.interpolation)).transpose(2, 0, 1)
+    values = _normalised(planes[::-1] if recipe.channel_order == "bgr" else planes, recipe)
+    if values.shape[1:] != geometry.canvas:
+        padded = np.zeros((recipe.channels, *geometry.canvas), np.float32)
+        if recipe.pad:
+            padded[:] = _normalised(np.resize(recipe.pad, (recipe.channels, 1, 1)), recipe)
+        padded[:, *geometry.window] = values
+        values = padded
+    return Prepared(values if recipe.layout == "nchw" else values.transpose(1, 2, 0), geometry)
+
+
+def _normalised(planes: Array, recipe: Recipe) -> Array:
     values = planes.astype(np.float32, order="C")
     values *= recipe.scale
     values -= np.array(recipe.mean, np.float32)[:, None, None]
     values /= np.array(recipe.std, np.float32)[:, None, None]
-    return values if recipe.layout == "nchw" else values.transpose(1, 2, 0)
+    return values
 
 
-def _resize_and_crop(image: Image.Image, recipe: Recipe) -> Image.Image:
-    crop_height, crop_width = recipe.crop
-    height, width = _resized_extent(image.height, image.width, recipe)
-    top, left = _crop_start(height, crop_height, recipe), _crop_start(width, crop_width, recipe)
-    bottom, right = top + crop_height, left + crop_width
-    resample = Image.Resampling[recipe.interpolation.upper()]
-    if height * width <= _MOST_RESIZED_PIXELS:
-        return image.resize((width, height), resample).crop((left, top, right, bottom))
-    # A thin strip would grow to gigabytes. Resizing just the part that is kept differs only in rounding.
-    x, y = image.width / width, image.height / height
-    kept = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
-    return image.resize((crop_width, crop_height), resample, kept)
+def _visible_pixels(image: Image.Image, geometry: Geometry, interpolation: str) -> Array:
+    """The image resized, less what is cropped away."""
+    height, width = geometry.resized
+    (top, bottom), (left, right) = (
+        (part.start - start, part.stop - start)
+        for part, start in zip(geometry.window, geometry.corner, strict=True)
+    )
+    opencv, pillow = _OPENCV_FILTERS.get(interpolation, (None, interpolation))
+    resample = Image.Resampling[pillow.upper()]
+    if height * width > max(_MOST_RESIZED_PIXELS, 2 * geometry.canvas[0] * geometry.canvas[1]):
+        # A thin strip would grow to gigabytes. Resizing just the part that is kept differs only in rounding.
+        x, y = image.width / width, image.height / height
+        kept = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
+        return np.asarray(image.resize((right - left, bottom - top), resample, kept))
+    if opencv is None:
+        return np.asarray(image.resize((width, height), resample))[top:bottom, left:right]
+    import cv2  # It is slow to import, and many recipes do without it.
 
-
-def _resized_extent(height: int, width: int, recipe: Recipe) -> tuple[int, int]:
-    goal_height, goal_width = recipe.size or recipe.crop
-    if recipe.resize == "stretch":
-        return goal_height, goal_width
-    if recipe.resize == "tao":
-        ratio = max((goal_height + _TAO_MARGIN) / height, (goal_width + _TAO_MARGIN) / width)
-        return int(height * ratio), int(width * ratio)
-    return max(goal_height, goal_width * height // width), max(goal_width, goal_height * width // height)
-
-
-def _crop_start(extent: int, crop: int, recipe: Recipe) -> int:
-    """TAO and torchvision round differently, by up to a pixel."""
-    return round(extent / 2) - round(crop / 2) if recipe.resize == "tao" else round((extent - crop) / 2)
+    pixels: Array = np.asarray(image, np.float32 if interpolation == "cv_linear_float" else np.uint8)
+    return cv2.resize(pixels, (width, height), interpolation=getattr(cv2, opencv))[top:bottom, left:right]

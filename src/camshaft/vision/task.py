@@ -1,24 +1,22 @@
 """What the actions ask of a vision task."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from camshaft.engine.contents import TensorInfo
 from camshaft.vision.predictor import Predictor
 
-Labels = tuple[str, ...]
-Metrics = dict[str, float]
+Metrics = dict[str, Any]
+"""The content of `results.json`. The numbers at its top level are also the action's `kpi`."""
 
 
 class Task(Protocol):
-    """A dataset reader, a decoder, a metric and a writer. It knows neither spec keys nor devices."""
+    """A dataset reader, a metric and a writer. It knows neither spec keys nor devices."""
 
-    def labels_to_store(self, outputs: Sequence[TensorInfo]) -> Labels | None:
-        """Check that a model's outputs suit the task, and give the class names for its engine."""
+    def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
+        """Score the engine on labelled data. Reports go into `folder`; with None, nothing is written."""
 
-    def evaluate(self, images: Path, predictor: Predictor, stored_labels: Labels | None) -> Metrics:
-        """Score the engine on labelled images."""
+    def infer(self, predictor: Predictor, folder: Path) -> None:
+        """Write a prediction for every sample into `folder`."""
 
-    def infer(self, images: Path, predictor: Predictor, stored_labels: Labels | None, folder: Path) -> None:
-        """Write a prediction for every image into `folder`."""
+    def headline(self, metrics: Metrics) -> float:
+        """The one figure to compare engines by. Higher is better."""

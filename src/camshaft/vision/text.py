@@ -1,7 +1,10 @@
 """Text files as editors and shells on any system save them."""
 
 import codecs
+import json
+import re
 from pathlib import Path
+from typing import Any
 
 from camshaft.core.errors import FileError
 
@@ -28,3 +31,19 @@ def read_text(path: Path, role: str) -> str:
     if "\0" in text:
         raise FileError(f"The {role} {path} is not UTF-8 text.", remedy)
     return text.removesuffix("\x1a")  # The end-of-file mark of old Windows tools.
+
+
+def read_lines(path: Path, role: str) -> list[str]:
+    """The lines that are not blank, with no spaces around them."""
+    lines = (line.strip().lstrip("\ufeff") for line in re.split(r"[\r\n]", read_text(path, role)))
+    return [line for line in lines if line]
+
+
+def read_json(path: Path, role: str) -> Any:
+    try:
+        return json.loads(read_text(path, role))
+    except json.JSONDecodeError as error:
+        raise FileError(
+            f"The {role} {path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
+            "Check the path, or correct the file.",
+        ) from error

@@ -3,9 +3,11 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from camshaft import api
-from camshaft.core.errors import Error, OptionError
+from camshaft.core.errors import Error, OptionError, UnsupportedError
+from camshaft.core.files import write_atomically
 from camshaft.runtime.cuda.driver import gpus
 from camshaft.vision.task import Metrics
 from camshaft.workflow.document import (
@@ -44,6 +46,8 @@ def perform(
         network = _named_network(document, network) or _engine_network(document, action) or _default_network()
         results.start(network)
         schema = find_network(network)
+        if action not in schema.actions:
+            raise _uncovered(network, action)
         tree = with_defaults(document.tree, schema.defaults())
         spec = schema.parse(resolve(tree))
         results.write_spec(tree, document.path)
@@ -61,8 +65,9 @@ def perform(
                 "Name that network, or leave the name out.",
             )
         metrics = run_task(spec, action, engine, device or _device(max(section.gpu_ids)), results)
-        results.set_kpi(metrics)
-        log.info("Results: %s.", ", ".join(f"{name} {round(value, 6)}" for name, value in metrics.items()))
+        kpi = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+        results.set_kpi(kpi)
+        log.info("Results: %s.", ", ".join(f"{name} {round(value, 6)}" for name, value in kpi.items()))
         return metrics
 
 
@@ -70,9 +75,14 @@ def dry_run(action: Action, document: Document, network: str | None) -> str:
     """The spec, validated and resolved, as YAML that ends with a list of what `action` still lacks."""
     with verdict_logged():
         document.raise_problems()
-        schema = find_network(_named_network(document, network) or _default_network())
+        network = _named_network(document, network) or _default_network()
+        schema = find_network(network)
         tree = resolve(with_defaults(document.tree, schema.defaults()))
         schema.parse(tree)
+        if action not in schema.actions:
+            refusal = _uncovered(network, action).cause
+            log.warning(refusal)
+            return f"{to_yaml(tree)}# {refusal}\n"
         missing = []
         try:
             results_folder(document, action)
@@ -85,6 +95,22 @@ def dry_run(action: Action, document: Document, network: str | None) -> str:
                 missing.append(value.error.key)
         listing = "".join(f"#   {key}\n" for key in dict.fromkeys(missing))
         return to_yaml(tree) + (f"# Still missing for {action}:\n{listing}" if missing else "")
+
+
+def write_default_spec(network: str, folder: Path) -> None:
+    with verdict_logged():
+        path, text = folder / "experiment.yaml", to_yaml(find_network(network).defaults()).encode()
+        if path.is_file() and path.read_bytes() != text:
+            raise OptionError(f"Writing the defaults would replace {path}.", "Name another results_dir.")
+        write_atomically(path, text)
+        log.info("Wrote %s.", path)
+
+
+def _uncovered(network: str, action: Action) -> UnsupportedError:
+    return UnsupportedError(
+        f"The action {action} is not covered for {network}.",
+        "Build its engine with gen_trt_engine, and run that with `camshaft run` or from Python.",
+    )
 
 
 def _named_network(document: Document, given: str | None) -> str | None:

@@ -134,10 +134,16 @@ def _missing_source(key: str, values: dict[str, Any], via: tuple[str, ...] = ())
     """The `???` that `key` is or refers to. Inside other text, an empty value is missing too: `None/val`."""
     value = values[key]
     embedded = any(not _REFERENCE.fullmatch(str(values[referrer])) for referrer in via)
-    if value == MISSING or (embedded and value in (None, "")):
+    if _holds_missing(value) or (embedded and value in (None, "")):
         return key
     targets = (to for to in _REFERENCE.findall(str(value)) if to in values and to not in via)
     return next(filter(None, (_missing_source(to, values, (*via, key)) for to in targets)), None)
+
+
+def _holds_missing(value: Any) -> bool:
+    """A list is missing if any part of it is."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value == MISSING or any(map(_holds_missing, parts))
 
 
 def _read(path: Path) -> Tree:

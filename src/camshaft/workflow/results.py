@@ -3,13 +3,16 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
 from camshaft.core import errors
 from camshaft.core.files import write_atomically
+from camshaft.vision.images import UnreadableImageError
+from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
+from camshaft.vision.writing import write_json
 from camshaft.workflow.document import Document, MissingValueError, Tree, to_yaml
 from camshaft.workflow.names import Action
 from camshaft.workflow.section import absolute
@@ -72,7 +75,16 @@ class Results:
         write_atomically(path, to_yaml(tree).encode(errors="backslashreplace"))
 
     def write_metrics(self, metrics: Metrics) -> None:
-        write_atomically(self.folder / "results.json", json.dumps(metrics, indent=2) + "\n")
+        write_json(self.folder / "results.json", metrics)
+
+    def write_unreadable(self, unreadable: Sequence[UnreadableImageError]) -> None:
+        path = self.folder / "unreadable_images.csv"
+        if unreadable:
+            write_csv(path, ((error.path, error.reason) for error in unreadable), ["path", "reason"])
+            log.warning("Left out as unreadable: %d of the images, listed in %s.", len(unreadable), path)
+        else:
+            with self._writing():
+                path.unlink(missing_ok=True)  # An earlier run's would mislead.
 
     def set_kpi(self, metrics: Metrics) -> None:
         self._kpi = metrics

@@ -1,14 +1,16 @@
 """`evaluate` and `inference`: a network's task, run on an engine."""
 
+import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from camshaft.api import Engine
-from camshaft.engine.contents import TensorInfo
+from camshaft.vision.feeding import Feeder
 from camshaft.vision.predictor import Predictor
-from camshaft.vision.recipe import Recipe, fit_recipe, image_input, overlay
 from camshaft.vision.task import Metrics
+from camshaft.vision.writing import plain
 from camshaft.workflow.names import Action
+from camshaft.workflow.recipes import choose_recipe
 from camshaft.workflow.results import Results
 from camshaft.workflow.spec import Spec
 
@@ -16,47 +18,48 @@ log = logging.getLogger(__name__)
 
 
 def run_task(spec: Spec, action: Action, engine: Engine, device: str | None, results: Results) -> Metrics:
-    task, images = spec.task(action), spec.images(action)
-    tensor = image_input(engine.inputs)
-    shapes = engine.shape_range(tensor.name)
-    recipe = _recipe(spec, engine, tensor, shapes)
-    smallest, largest = shapes[0][0], shapes[-1][0]
-    batch_size = _batch_size(spec.batch_size(action), smallest, largest)
-    with engine.context(device=device) as context:
-        log.info("Running on %s in batches of %d.", context.device, batch_size)
-        predictor = Predictor(context.run, tensor, recipe, batch_size=batch_size, smallest_batch=smallest)
+    task = spec.task(action)
+    with _predictor(spec, action, engine, device) as predictor:
+        metrics: Metrics = {}
         if action is Action.INFERENCE:
-            task.infer(images, predictor, engine.labels, results.folder)
-            return _throughput(predictor)
-        metrics = task.evaluate(images, predictor, engine.labels) | _throughput(predictor)
-    results.write_metrics(metrics)
+            task.infer(predictor, results.folder)
+        else:
+            metrics = plain(task.evaluate(predictor, results.folder))
+    metrics |= {
+        "images": predictor.images,
+        "unreadable_images": len(predictor.feeder.unreadable),
+        "images_per_second": round(predictor.images / predictor.seconds, 2),
+    }
+    results.write_unreadable(predictor.feeder.unreadable)
+    if action is Action.EVALUATE:
+        results.write_metrics(metrics)
     return metrics
 
 
-def _throughput(predictor: Predictor) -> Metrics:
-    return {"images": predictor.images, "images_per_second": round(predictor.images / predictor.seconds, 2)}
+def headline_score(spec: Spec, engine: Engine, device: str | None) -> float:
+    """The task's main figure on the spec's evaluation data. Higher is better, and no file is written."""
+    task = spec.task(Action.EVALUATE)
+    with _predictor(spec, Action.EVALUATE, engine, device) as predictor:
+        return task.headline(task.evaluate(predictor, None))
 
 
-def _recipe(spec: Spec, engine: Engine, tensor: TensorInfo, shapes: Sequence[Sequence[int]]) -> Recipe:
-    """The spec's word, else the engine's, else the network's."""
-    stored = engine.recipe or {}
-    recipe = fit_recipe(overlay(spec.default_recipe, stored, spec.stated_recipe()), tensor, shapes)
-    used = recipe.model_dump(mode="json")
-    if changed := [key for key in spec.stated_recipe() if key in stored and used[key] != stored[key]]:
-        was = ", ".join(f"{key} {stored[key]}" for key in changed)
-        log.warning("The spec replaces part of the recipe that the engine was built with: %s.", was)
+@contextlib.contextmanager
+def _predictor(spec: Spec, action: Action, engine: Engine, device: str | None) -> Iterator[Predictor]:
+    adapter, asked = spec.adapter(action), spec.batch_size(action)
+    shapes = {tensor.name: engine.shape_range(tensor.name) for tensor in engine.inputs}
+    recipe = choose_recipe(spec, adapter, engine.inputs, shapes, engine.recipe)
     log.info("Preprocessing: %s.", recipe)
-    return recipe
-
-
-def _batch_size(asked: int | None, smallest: int, largest: int) -> int:
-    """Batch size changes no result, and a training spec's is often too large, so it is clamped."""
-    size = min(max(asked or largest, smallest), largest)
-    if asked not in (None, size):
+    skipping = spec.running(action).on_unreadable == "skip"
+    feeder = Feeder(engine.inputs, shapes, recipe, adapter, asked, skip_unreadable=skipping)
+    # Batch size changes no result, and a training spec's is often too large, so it is only clamped.
+    if asked not in (None, feeder.batch_size):
+        smallest, largest = feeder.smallest_batch, feeder.largest_batch
         log.warning(
             "The spec asks for batches of %d, but the engine takes %s; using %d.",
             asked,
-            f"only {size}" if smallest == largest else f"{smallest} to {largest}",
-            size,
+            f"only {largest}" if smallest == largest else f"{smallest} to {largest}",
+            feeder.batch_size,
         )
-    return size
+    with engine.context(device=device) as context:
+        log.info("Running on %s in batches of %d.", context.device, feeder.batch_size)
+        yield Predictor(context.run, feeder, engine.labels)

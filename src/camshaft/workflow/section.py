@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from camshaft.core.errors import OptionError
+from camshaft.vision.recipe import OneOrMore
 from camshaft.workflow.document import MISSING, Tree, Unreadable
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ def _to_path(value: Any) -> Path:
 
 
 Location = Annotated[Path, BeforeValidator(_to_path)]
+Locations = Annotated[list[Location], Field(min_length=1), OneOrMore]
+"""One path, or a list of them."""
 Count = Annotated[int, Field(gt=0)]
 GpuIndex = Annotated[int, Field(ge=0)]
 
@@ -46,13 +49,13 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     unused: ClassVar[str] = ""
-    """TAO's keys here that camshaft has no use for, separated by spaces."""
+    """TAO's keys here that camshaft has no use for, separated by spaces. A subclass adds to its base's."""
     shared_with_training: ClassVar[bool] = False
     """Its keys change with each TAO release, so an unknown one that looks like no slip is only a warning."""
 
     @classmethod
     def defaults(cls) -> Tree:
-        sections = cls._sections()
+        sections = cls.sections()
         return {
             name: sections[name].defaults()
             if name in sections
@@ -77,6 +80,10 @@ class Section(BaseModel):
     def is_readable(self, name: str) -> bool:
         return not isinstance(self.__dict__[name], Unreadable)
 
+    def if_given(self, name: str) -> Any:
+        """A field's value, or None where it is missing: a build often goes without the data's keys."""
+        return getattr(self, name) if self.is_readable(name) else None
+
     if not TYPE_CHECKING:  # It would let any attribute through the type checker.
 
         def __getattribute__(self, name):
@@ -91,15 +98,17 @@ class Section(BaseModel):
         if isinstance(value, Unreadable):
             return value
         items = value if isinstance(value, list) else [value]
-        if (
-            any(isinstance(item, bool) for item in items)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if any(isinstance(item, bool) for item in items) and bool not in (kind, *get_args(kind)):
             raise ValueError("Input should not be true or false")  # Pydantic would take it for 1 or 0.
         return handler(value)
 
     @classmethod
-    def _sections(cls) -> dict[str, type["Section"]]:
+    def unused_keys(cls) -> list[str]:
+        return [key for base in cls.__mro__ for key in vars(base).get("unused", "").split()]
+
+    @classmethod
+    def sections(cls) -> dict[str, type["Section"]]:
         kinds = {name: field.annotation for name, field in cls.model_fields.items()}
         return {
             name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Section)
@@ -108,13 +117,13 @@ class Section(BaseModel):
     @classmethod
     def dotted_keys(cls) -> Iterator[str]:
         yield from cls.model_fields
-        for name, section in cls._sections().items():
+        for name, section in cls.sections().items():
             yield from (f"{name}.{key}" for key in section.dotted_keys())
 
     @classmethod
     def _unknown_keys(cls, tree: Tree, prefix: str) -> Iterator[str]:
-        known = [*cls.model_fields, *cls.unused.split()]
-        sections = cls._sections()
+        known = [*cls.model_fields, *cls.unused_keys()]
+        sections = cls.sections()
         for key, value in tree.items():
             if key in sections and isinstance(value, dict):
                 yield from sections[key]._unknown_keys(value, f"{prefix}{key}.")

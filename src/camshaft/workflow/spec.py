@@ -1,12 +1,16 @@
 """The sections that every network's spec has, and what a network adds to them."""
 
 import abc
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
+from camshaft.vision.adapter import Adapter, Labels
+from camshaft.vision.samples import Sample
 from camshaft.vision.task import Task
 from camshaft.workflow.names import Action
 from camshaft.workflow.section import Count, GpuIndex, Location, Section
@@ -72,6 +76,12 @@ class GenTrtEngine(Section):
     input_channel: Count | None = None
     input_height: Count | None = None
     input_width: Count | None = None
+    min_height: Count | None = None
+    opt_height: Count | None = None
+    max_height: Count | None = None
+    min_width: Count | None = None
+    opt_width: Count | None = None
+    max_width: Count | None = None
     tensorrt: TensorRT
 
 
@@ -83,6 +93,7 @@ class Running(Section):
     trt_engine: Location
     results_dir: Location | None = None
     batch_size: BatchSize | None = None
+    on_unreadable: Annotated[Literal["skip", "stop"], recipe.AnyCase] = "skip"
     gpu_ids: Annotated[list[GpuIndex], Field(min_length=1), recipe.OneOrMore] = Field(
         default_factory=lambda: [0]
     )
@@ -93,8 +104,10 @@ class Preprocess(Section):
 
     resize: recipe.Resize | None = None
     size: recipe.Extent | None = None
+    max_size: Count | None = None
     interpolation: recipe.Interpolation | None = None
     crop: recipe.Extent | None = None
+    pad: recipe.Colour | None = None
     scale: recipe.Scale | None = None
     mean: recipe.Mean | None = None
     std: recipe.Std | None = None
@@ -103,14 +116,15 @@ class Preprocess(Section):
 
 
 class Spec(Section):
-    """A network is a subclass: it adds its own sections, and maps their keys onto a task."""
+    """A network is a subclass: it adds its own sections, and maps their keys onto an adapter and a task."""
 
     shared_with_training = True
     unused = "encryption_key train export prune distill quantize dataset_convert wandb"
 
-    default_recipe: ClassVar[dict[str, Any]]
-    image_keys: ClassVar[dict[Action, str]]
-    """The key that names the images, for `evaluate` and for `inference`."""
+    actions: ClassVar[tuple[Action, ...]] = tuple(Action)
+    default_recipe: ClassVar[dict[str, Any]] = {}
+    data_keys: ClassVar[dict[Action, tuple[str, ...]]] = {}
+    """The keys and sections that are read only by the actions that they are listed for."""
 
     model_name: str | None = None
     results_dir: Location | None = None
@@ -122,27 +136,44 @@ class Spec(Section):
     model_config = Section.model_config | {"protected_namespaces": ()}
 
     @abc.abstractmethod
-    def task(self, action: Action) -> Task: ...
+    def adapter(self, action: Action) -> Adapter:
+        """For `gen_trt_engine`, the one to store in the engine, which must do without the data's keys."""
+
+    @abc.abstractmethod
+    def task(self, action: Action) -> Task:
+        """For `evaluate` or `inference`."""
+
+    def labels_to_store(self, outputs: Sequence[TensorInfo]) -> Labels | None:
+        """Check that a model's outputs suit the network, and give the class names for its engine."""
+        return None
 
     def running(self, action: Action) -> Running:
         return self.evaluate if action is Action.EVALUATE else self.inference
 
-    def images(self, action: Action) -> Path:
-        value: Any = self
-        for part in self.image_keys[action].split("."):
-            value = getattr(value, part)
-        return Path(value)
-
     def batch_size(self, action: Action) -> int | None:
         return self.running(action).batch_size
 
-    def training_size(self) -> int | None:
-        """The side of the images in training, for a model that leaves its height and width open."""
+    def training_size(self) -> int | tuple[int, int] | None:
+        """The side, or height and width, of images in training, for a model that leaves them open."""
         return None
 
-    def stated_recipe(self) -> dict[str, Any]:
+    def open_extent(self, tensor: TensorInfo, axis: int) -> int | None:
+        """The size of a dynamic axis of an input that takes no image, such as the length of a text."""
+        return None
+
+    def usual_recipe(self, image: recipe.ImageShape) -> dict[str, Any]:
+        """The network's own recipe, which the engine's and then the spec's replace key by key."""
+        return self.default_recipe
+
+    def stated_recipe(self, image: recipe.ImageShape) -> dict[str, Any]:
         """The parts of the recipe that the spec itself gives."""
         return stated(self.preprocess)
+
+    def calibration_samples(self, paths: Sequence[Path]) -> Iterable[Sample]:
+        """One for each image. A network that takes several at a time gets that image and the next ones."""
+        count = self.adapter(Action.GEN_TRT_ENGINE).images_per_sample
+        starts = range(len(paths))
+        return [Sample(tuple(paths[(start + n) % len(paths)] for n in range(count))) for start in starts]
 
     @classmethod
     def may_read(cls, action: Action, key: str) -> bool:
@@ -150,9 +181,10 @@ class Spec(Section):
         section = key.partition(".")[0]
         if key not in cls.dotted_keys() or key.endswith("results_dir") or key == "model_name":
             return False
-        if section in list(Action):
-            return section == action
-        return key not in cls.image_keys.values() or key == cls.image_keys.get(action)
+        readers = [a for a, keys in cls.data_keys.items() if any(f"{key}.".startswith(f"{k}.") for k in keys)]
+        if readers:
+            return action in readers
+        return section == action or section not in list(Action)
 
 
 def stated(section: Section) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """TAO's PyTorch classifiers, and any other classifier that states its `preprocess` block."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
+from camshaft.vision.adapter import Labels
 from camshaft.vision.classes import CLASSES_FILE
-from camshaft.vision.classification import Classification
+from camshaft.vision.tasks.classification import Classification, Classifier
 from camshaft.workflow.names import Action
-from camshaft.workflow.section import Count, Location, Section
+from camshaft.workflow.section import Count, Location, Locations, Section
 from camshaft.workflow.spec import BatchSize, Spec, stated
 
 log = logging.getLogger(__name__)
@@ -43,7 +46,7 @@ class Augmentation(Section):
 
 
 class Split(Section):
-    images_dir: Location
+    images_dir: Locations
 
 
 class Dataset(Section):
@@ -65,20 +68,25 @@ class ClassificationPyt(Spec):
     default_recipe: ClassVar[dict[str, Any]] = {
         "resize": "tao",
         "interpolation": "bicubic",
-        "scale": 1 / 255,
-        "mean": (0.485, 0.456, 0.406),
-        "std": (0.229, 0.224, 0.225),
+        **recipe.IMAGENET,
     }
-    image_keys: ClassVar[dict[Action, str]] = dict.fromkeys(
-        (Action.EVALUATE, Action.INFERENCE), "dataset.test_dataset.images_dir"
+    data_keys: ClassVar[dict[Action, tuple[str, ...]]] = dict.fromkeys(
+        (Action.EVALUATE, Action.INFERENCE), ("dataset.test_dataset",)
     )
 
     model: Model
     dataset: Dataset
 
+    def adapter(self, action: Action) -> Classifier:
+        return Classifier(top_k=self.model.head.topk[0], binary=self.model.head.binary)
+
     def task(self, action: Action) -> Classification:
-        head = self.model.head
-        return Classification(self._classes_file(action), head.topk[0], head.binary)
+        images = self.dataset.test_dataset.images_dir
+        return Classification(self.adapter(action), images, self._classes_file(action))
+
+    def labels_to_store(self, outputs: Sequence[TensorInfo]) -> Labels | None:
+        action = Action.GEN_TRT_ENGINE
+        return self.adapter(action).labels_to_store(self._classes_file(action), outputs)
 
     def batch_size(self, action: Action) -> int | None:
         return super().batch_size(action) or self.dataset.batch_size
@@ -86,14 +94,14 @@ class ClassificationPyt(Spec):
     def training_size(self) -> int | None:
         return self.dataset.img_size
 
-    def stated_recipe(self) -> dict[str, Any]:
-        return stated(self.dataset.augmentation) | super().stated_recipe()
+    def stated_recipe(self, image: recipe.ImageShape) -> dict[str, Any]:
+        return stated(self.dataset.augmentation) | super().stated_recipe(image)
 
     def _classes_file(self, action: Action) -> Path | None:
         # An engine is often built far from the data, and needs no labels.
         building = action is Action.GEN_TRT_ENGINE
         listed, root = (
-            None if building and not self.dataset.is_readable(name) else getattr(self.dataset, name)
+            self.dataset.if_given(name) if building else getattr(self.dataset, name)
             for name in ("classes_file", "root_dir")
         )
         path: Path | None = listed or (root and root / CLASSES_FILE)

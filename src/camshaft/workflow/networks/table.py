@@ -1,27 +1,44 @@
-"""The networks that are covered. To add one, write its module and give it a row."""
+"""The networks that are covered. To add one, write its module and give it a row.
+
+The command line reads the names at start-up, so a network's module is imported only when it is asked for.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 from camshaft.core.errors import OptionError, UnsupportedError
 from camshaft.workflow.names import TAO_NETWORKS
-from camshaft.workflow.networks.classification_pyt import ClassificationPyt
-from camshaft.workflow.section import similar
-from camshaft.workflow.spec import Spec
 
-NETWORKS: dict[str, type[Spec]] = {
-    "classification_pyt": ClassificationPyt,
+if TYPE_CHECKING:
+    from camshaft.workflow.spec import Spec
+
+NETWORKS = {
+    "classification_pyt": "classification_pyt.ClassificationPyt",
+    "classification_tf2": "classification_tf2.ClassificationTf2",
+    "centerpose": "engine_only.CenterPose",
+    "mae": "engine_only.EngineOnly",
+    "nvdinov2": "engine_only.EngineOnly",
+    "video_clip": "engine_only.VideoClip",
 }
+"""For each name, its module in this package and its subclass of Spec."""
 DEFAULT_NETWORK = "classification_pyt"
+NAMES = tuple(dict.fromkeys((*TAO_NETWORKS, *NETWORKS)))
 
 
-def find_network(name: str) -> type[Spec]:
+def find_network(name: str) -> type["Spec"]:
+    from camshaft.workflow.section import similar
+
     if name in NETWORKS:
-        return NETWORKS[name]
-    covered = f"The actions cover {', '.join(NETWORKS)}."
+        module, _, spec = NETWORKS[name].rpartition(".")
+        found: type[Spec] = getattr(importlib.import_module(f"{__package__}.{module}"), spec)
+        return found
+    covered = f"The actions cover {', '.join(sorted(NETWORKS))}."
     if name in TAO_NETWORKS:
         raise UnsupportedError(
             f"The network {name} is not covered.",
             f"{covered} For other ONNX models, use `camshaft build` and `camshaft run`.",
         )
-    meant = similar(name, list(TAO_NETWORKS))
+    meant = similar(name, list(NAMES))
     raise OptionError(
         f"There is no network named {name!r}.",
         f"Did you mean {meant[0]}?" if meant else f"{covered} Name the network before the action.",

@@ -1,0 +1,90 @@
+"""What `inference` is pointed at, as samples whose output files cannot overwrite each other."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from camshaft.core.errors import InputError
+from camshaft.vision.images import find_images
+from camshaft.vision.samples import Sample
+from camshaft.vision.text import read_lines
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_LONGEST_NAME = 200  # In bytes, leaving room for a number and a suffix.
+
+
+class Inputs:
+    """A sample for each image and frame in some folders, images, videos and text files that list those."""
+
+    def __init__(self, locations: Path | Sequence[Path]) -> None:
+        listed = [locations] if isinstance(locations, Path) else locations
+        self.files = list(dict.fromkeys(file for location in listed for file in _files_at(location)))
+
+    def __iter__(self) -> Iterator[Sample]:
+        for path, name in zip(self.files, unique_names(self.files), strict=True):
+            if _is_video(path):
+                from camshaft.vision.video import read_frames
+
+                for number, frame in enumerate(read_frames(path)):
+                    yield Sample((frame,), f"{name}/{number:06}")
+            else:
+                yield Sample((path,), name)
+
+    def __length_hint__(self) -> int:
+        videos = list(filter(_is_video, self.files))
+        if not videos:
+            return len(self.files)
+        from camshaft.vision.video import count_frames
+
+        return len(self.files) - len(videos) + sum(map(count_frames, videos))
+
+
+def unique_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's stem. Files that share one are named for their paths: `left/1.png` is `left_1_png`."""
+    counts = Counter(_folded(path.stem) for path in paths)
+    taken = {stem for stem, count in counts.items() if count == 1}
+    folders = {path.parent.absolute() for path in paths if _folded(path.stem) not in taken}
+    root = os.path.commonpath(folders) if folders else ""
+    names = []
+    for path in paths:
+        name = path.stem
+        if counts[_folded(name)] > 1:
+            parts = (*path.parent.absolute().relative_to(root).parts, path.stem, path.suffix[1:])
+            name = base = "_".join(parts).encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
+            number = 1
+            while _folded(name) in taken:
+                number += 1
+                name = f"{base}_{number}"
+            taken.add(_folded(name))
+        names.append(name)
+    return names
+
+
+def _folded(name: str) -> str:
+    """Some file systems tell neither cases nor spellings of accents apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _files_at(location: Path) -> list[Path]:
+    if location.suffix.lower() not in LIST_SUFFIXES or not location.is_file():
+        return find_images(location)
+    lines = [line for line in read_lines(location, "list of images") if not line.startswith("#")]
+    if not lines:
+        raise InputError(f"The list of images {location} is empty.", "Give a path on each line.")
+    paths = (_listed_path(line, location.parent) for line in lines)
+    # A file that is absent stays on the list, to be named and counted like any other that is unreadable.
+    return [file for path in paths for file in (find_images(path) if os.path.isdir(path) else [path])]  # noqa: PTH112
+
+
+def _listed_path(line: str, folder: Path) -> Path:
+    """From the list's folder, else from the current one."""
+    written = os.path.expanduser(line.strip('"'))  # noqa: PTH111
+    choices = [start / text for text in (written, written.replace("\\", "/")) for start in (folder, Path())]
+    return Path(os.path.abspath(next(filter(os.path.exists, choices), choices[0])))  # noqa: PTH100

@@ -1,0 +1,85 @@
+"""What a network is given at a time, and what it gives back for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from camshaft.core.dtypes import Array
+from camshaft.core.errors import ModelError
+from camshaft.vision.geometry import Geometry
+from camshaft.vision.images import Mode, UnreadableImageError, converted, read_image
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image that is in memory already: from a video, or from a caller."""
+
+    origin: str
+    pixels: Image.Image | UnreadableImageError
+
+    def __str__(self) -> str:
+        return self.origin
+
+
+Source = Path | Frame
+
+
+def read_source(source: Source, mode: Mode = "RGB") -> Image.Image:
+    """An image that is the caller's to draw on."""
+    if isinstance(source, Path):
+        return read_image(source, mode)
+    if isinstance(source.pixels, UnreadableImageError):
+        raise source.pixels
+    return converted(source.pixels, mode).copy()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row of a batch."""
+
+    images: tuple[Source, ...]
+    name: str = ""
+    """What to call its output files, before their suffix. For a video's frame it includes a folder."""
+    truth: Any = None
+    """Whatever the task wants back with the result."""
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    """Values for inputs that take no image, by name and with no batch axis."""
+
+    def __str__(self) -> str:
+        return str(self.images[0]) if self.images else self.name
+
+
+class Outputs:
+    """One sample's part of each of a batch's outputs, by name or by position."""
+
+    def __init__(self, batch: Mapping[str, Array], row: int, rows: int) -> None:
+        self.names = tuple(batch)
+        self._batch = batch
+        self._row = row
+        self._rows = rows
+
+    def __getitem__(self, key: str | int) -> Array:
+        """With no batch axis. A scalar output belongs to every sample."""
+        name = key if isinstance(key, str) else self.names[key]
+        value = self._batch[name]
+        if value.ndim and len(value) != self._rows:
+            raise ModelError(
+                f"The model gave {len(value)} rows of {name} for {self._rows} images.",
+                "Export it again with the batch as the first axis of its output.",
+            )
+        return value[self._row, ...] if value.ndim else value
+
+
+@dataclass(frozen=True)
+class Result:
+    sample: Sample
+    outputs: Outputs
+    geometries: tuple[Geometry, ...]
+    """One for each of the sample's images."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.geometries[0]

@@ -1,0 +1,69 @@
+"""CSV files: read as spreadsheets save them, and written so that a spreadsheet runs nothing in them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from camshaft.core.errors import InputError
+from camshaft.core.files import atomic_writer
+from camshaft.vision.text import read_text
+
+_DELIMITERS = ",;\t"
+_MOST_TITLE_LINES = 10
+_FORMULA = re.compile(r"(?![+-]?[\d.]+(e[+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
+
+
+def read_csv(path: Path, role: str, columns: Sequence[str]) -> list[dict[str, str]]:
+    """The rows below the header that has `columns`, in whatever case, with any further columns too."""
+    lines = io.StringIO(read_text(path, role), newline="").readlines()
+    start, delimiter, header = _find_header(lines, columns, f"The {role} {path}")
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if not any(cells):
+                continue
+            if any(cells[len(header) :]) or any(name in columns for name in header[len(cells) :]):
+                raise csv.Error(f"it has {len(cells)} values, for {len(header)} columns")
+            pairs = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
+            rows.append({name: cell for name, cell in pairs if name})
+    except csv.Error as error:
+        raise InputError(
+            f"Cannot read line {start + reader.line_num} of the {role} {path}: {error}.",
+            f"Give every column a value, and put double quotes around one that holds {delimiter!r}.",
+        ) from error
+    if not rows:
+        raise InputError(f"The {role} {path} has no rows.", "Check the path.")
+    return rows
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]], header: Sequence[str] | None = None) -> None:
+    """`rows` are written as they come. Text that looks like a formula gets an apostrophe before it."""
+    with atomic_writer(path) as stream:
+        for row in itertools.chain([header] if header else [], rows):
+            line = io.StringIO()
+            csv.writer(line).writerow(map(_as_text, row))
+            stream.write(line.getvalue().removesuffix("\r\n").encode(errors="surrogateescape") + b"\n")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str | Path) and _FORMULA.match(str(cell)) else cell
+
+
+def _find_header(lines: Sequence[str], columns: Sequence[str], subject: str) -> tuple[int, str, list[str]]:
+    """The number of lines up to the first row, the delimiter, and the columns' names."""
+    known = {name.casefold(): name for name in columns}
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [known.get(cell.strip().casefold(), cell.strip()) for cell in cells]
+            if all(header.count(name) == 1 for name in columns):
+                return number, delimiter, header
+    raise InputError(
+        f"{subject} has no header with the columns {', '.join(columns)}.",
+        "Name each of them once in its first line.",
+    )

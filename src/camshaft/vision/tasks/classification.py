@@ -1,0 +1,191 @@
+"""Classification: class folders in, accuracy or a table of best classes out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PositiveInt
+
+from camshaft.core.dtypes import Array
+from camshaft.core.errors import InputError, ModelError
+from camshaft.core.shapes import format_shape
+from camshaft.engine.contents import TensorInfo
+from camshaft.vision.adapter import Adapter, Labels, Prediction
+from camshaft.vision.classes import CLASSES_FILE, Classes, folder_classes, read_classes
+from camshaft.vision.confusion import Confusion
+from camshaft.vision.images import find_images
+from camshaft.vision.inputs import Inputs
+from camshaft.vision.predictor import Predictor
+from camshaft.vision.samples import Result, Sample
+from camshaft.vision.tables import write_csv
+from camshaft.vision.task import Metrics
+
+log = logging.getLogger(__name__)
+
+_MOST_CLASSES_IN_A_MATRIX = 2000  # Its file grows with the square of their number.
+
+
+@dataclass(frozen=True)
+class ClassPrediction(Prediction):
+    index: int
+    label: str
+    score: float
+    """The model's output as it is, which is often a logit."""
+    top: tuple[tuple[str, float], ...]
+    """The best labels with their scores, best first."""
+
+
+class Classifier(Adapter):
+    kind: ClassVar[str] = "classification"
+
+    top_k: PositiveInt = 1
+    binary: bool = False
+    """Whether a lone output is the logit of the second of two classes."""
+
+    def decode(self, result: Result, labels: Labels | None) -> ClassPrediction:
+        scores = self.scores(result)
+        if labels:
+            Classes(labels, "the engine's labels").require_count(len(scores))
+        best = np.argsort(-scores, kind="stable")[: self.top_k]
+        top = tuple((labels[index] if labels else str(index), float(scores[index])) for index in best)
+        return ClassPrediction(str(result.sample), int(best[0]), *top[0], top)
+
+    def scores(self, result: Result) -> Array:
+        output = result.outputs[0]
+        count = self.scored_classes(result.outputs.names[0], (1, *output.shape))
+        scores = output.astype(np.float32).ravel()
+        if not np.isfinite(scores.max()):
+            raise InputError(
+                f"The engine's scores for {result.sample} are not finite.",
+                "Check the preprocessing recipe; if the engine is FP16, build it as FP32.",
+            )
+        return np.hstack([-scores, scores]) if len(scores) < count else scores
+
+    def declared_classes(self, name: str, shape: Sequence[int | str] | None) -> int | None:
+        """None if the output's shape does not tell."""
+        if shape is None:
+            return None
+        wide = [extent for extent in shape[1:] if extent != 1]
+        if any(isinstance(extent, str) for extent in wide):
+            return None
+        if len(shape) < 2 or len(wide) > 1:
+            raise ModelError(
+                f"A classifier gives a score for each image and class, but the model's first output, "
+                f"{name}, is {format_shape(shape)}.",
+                "Check the model and the network's name, or export it without its final ArgMax.",
+            )
+        return int(wide[0]) if wide else 2 if self.binary else None
+
+    def scored_classes(self, name: str, shape: Sequence[int | str] | None) -> int:
+        count = self.declared_classes(name, shape)
+        if count is None:
+            raise ModelError(
+                f"The output {name} holds one value an image, so it ranks no classes.",
+                "If it is the logit of the second of two classes, set model.head.binary=true.",
+            )
+        return count
+
+    def labels_to_store(self, classes_file: Path | None, outputs: Sequence[TensorInfo]) -> Labels | None:
+        count = self.declared_classes(outputs[0].name, outputs[0].shape)
+        if classes_file is None:
+            return None
+        classes = read_classes(classes_file)
+        if count is not None:
+            classes.require_count(count)
+        return classes.names
+
+
+@dataclass(frozen=True)
+class Classification:
+    classifier: Classifier
+    images: Sequence[Path]
+    classes_file: Path | None = None
+
+    def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
+        found = {root: find_images(root) for root in self.images}
+        classes = self._listed_classes(predictor.labels) or folder_classes(*self.images)
+        class_of: dict[Path, int] = {}
+        for root, paths in found.items():
+            class_of |= classes.indices_of(paths, root)
+        classes.require_count(self._scored_classes(predictor))
+        log.info("Classes are numbered as in %s.", classes.source)
+
+        def judge(result: Result) -> tuple[int, int, int]:
+            scores, truth = self.classifier.scores(result), result.sample.truth
+            return truth, int(scores.argmax()), place_of(truth, scores)
+
+        samples = [Sample((p,), truth=class_of[p.parent]) for paths in found.values() for p in paths]
+        truth, best, places = np.fromiter(predictor.map(samples, judge), np.dtype((np.intp, 3))).T
+        top_k = self.classifier.top_k
+        cuts = {"top_k_accuracy": top_k, "top_1_accuracy": 1, "top_5_accuracy": 5}
+        metrics = {name: float((places < k).mean()) for name, k in cuts.items()} | {"top_k": top_k}
+        return metrics | _report_classes(truth, best, classes.names, folder)
+
+    def infer(self, predictor: Predictor, folder: Path) -> None:
+        inputs = Inputs(self.images)
+        count = self._scored_classes(predictor)
+        listed = self._listed_classes(predictor.labels)
+        classes = listed or folder_classes(*self.images)
+        if listed is None and len(classes.names) != count:
+            log.warning("No class names are known, so indices stand for them. Set dataset.classes_file.")
+            classes = Classes(tuple(map(str, range(count))), "the model's outputs")
+        classes.require_count(count)
+        log.info("Classes are numbered as in %s.", classes.source)
+
+        def row(result: Result) -> tuple[str, str, np.float32]:
+            scores = self.classifier.scores(result)
+            return str(result.sample), classes.names[scores.argmax()], scores.max()
+
+        write_csv(folder / "result.csv", predictor.map(inputs, row))
+        log.info("Wrote %s.", folder / "result.csv")
+
+    def headline(self, metrics: Metrics) -> float:
+        return float(metrics["top_1_accuracy"])
+
+    def _scored_classes(self, predictor: Predictor) -> int:
+        return self.classifier.scored_classes(predictor.outputs[0].name, predictor.outputs[0].shape)
+
+    def _listed_classes(self, stored: Labels | None) -> Classes | None:
+        """The spec's list, else the engine's, else one that lies with the images."""
+        if self.classes_file is not None:
+            classes = read_classes(self.classes_file)
+            if stored and stored != classes.names and sorted(stored) == sorted(classes.names):
+                log.warning(
+                    "The engine was built with the same classes in another order than %s, which is used. "
+                    "One of the two is wrong.",
+                    classes.source,
+                )
+            return classes
+        if stored:
+            return Classes(stored, "the engine's labels")
+        nearby = (folder / CLASSES_FILE for folder in (self.images[0], self.images[0].parent))
+        return next((read_classes(path) for path in nearby if path.is_file()), None)
+
+
+def place_of(truth: int, scores: Array) -> int:
+    """How many classes rank above the true one. Ties go to the lower index, as in argmax."""
+    own = scores[truth]
+    return int(np.count_nonzero(scores[:truth] >= own) + np.count_nonzero(scores[truth:] > own))
+
+
+def _report_classes(truth: Array, best: Array, labels: Labels, folder: Path | None) -> Metrics:
+    """Means over the classes that occur or are predicted, as in scikit-learn."""
+    present = np.union1d(truth, best)
+    confusion = Confusion(len(present))
+    confusion.add(np.searchsorted(present, truth), np.searchsorted(present, best))
+    figures = {name: np.nan_to_num(getattr(confusion, name)) for name in ("precision", "recall", "f1")}
+    if folder is not None:
+        names = [labels[index] for index in present]
+        rows = zip(names, *figures.values(), confusion.support, strict=True)
+        write_csv(folder / "per_class.csv", rows, ["class", *figures, "images"])
+        matrix = folder / "confusion_matrix.csv"
+        if len(names) <= _MOST_CLASSES_IN_A_MATRIX:
+            counts = ([name, *row.tolist()] for name, row in zip(names, confusion.counts, strict=True))
+            write_csv(matrix, counts, ["true class", *names])
+        else:
+            matrix.unlink(missing_ok=True)
+            log.info("With %d classes, the confusion matrix is too large to write.", len(names))
+    return {f"macro_{name}": float(values.mean()) for name, values in figures.items()}
