@@ -2,6 +2,7 @@ import functools
 import os
 from pathlib import Path
 
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -37,3 +38,17 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip(f"no third-party test data at {SHARED} (set CAMSHAFT_TEST_DATA)")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def resnet18(shared, tmp_path_factory):
+    for package in ("huggingface_hub", "safetensors"):
+        pytest.importorskip(package, reason="needs the demo extra")
+    from examples.resnet18 import resnet18
+
+    try:
+        model = resnet18()
+    except OSError as error:
+        pytest.skip(f"cannot fetch the weights from Hugging Face: {error}")
+    onnx.save(model, path := tmp_path_factory.mktemp("resnet18") / "model.onnx")
+    return path

@@ -67,6 +67,9 @@ def test_build_passes_its_flags_on(command, monkeypatch):
         "workspace_bytes": 64 << 20,
         "timing_cache": "t",
         "strict": True,
+        **dict.fromkeys(("layers_precision", "calibration", "calibration_cache", "max_accuracy_drop")),
+        "calibration_method": "auto",
+        "speed_only": False,
     }
 
 

@@ -1,15 +1,14 @@
-import logging
-
 import numpy as np
 import onnx_ir as ir
 import pytest
 
-from camshaft.core.errors import OptionError, UnsupportedError
+from camshaft.core.errors import OptionError
 from camshaft.graph.cleaning import clean
 from camshaft.graph.loading import load_model
 from camshaft.graph.packing import serialise
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.modes import find_precision
+from camshaft.precision.scheme import Scheme
 from tests.graph.models import assert_close, assert_valid, noise, ops, parse, run
 
 HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -18,8 +17,7 @@ HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
 def halved(proto, **inputs):
     """The FP16 model, having checked that it is valid and close to the original."""
     original = load_model(proto)
-    model = clean(original)
-    find_precision("fp16").apply(model)
+    model = Scheme(clean(original), HALF).realise().model
     assert_valid(model)
     assert (inputs_of(model), outputs_of(model)) == (inputs_of(original), outputs_of(original))
     assert_close(run(model, **inputs), run(proto, **inputs), 5e-3)
@@ -32,9 +30,6 @@ def in_fp32(model):
 
 def test_names():
     assert (find_precision("TF32").allows_tf32, find_precision("fp32").allows_tf32) == (True, False)
-    for name in ("bf16", "int8", "fp8"):
-        with pytest.raises(UnsupportedError, match=name):
-            find_precision(name)
     with pytest.raises(OptionError, match="fp32, tf32, fp16"):
         find_precision("half")
 
@@ -43,14 +38,13 @@ def test_names():
 def test_full_precisions_leave_the_graph_alone(name):
     model = clean(load_model(parse("(float[2,8] x) => (float[2,4] y) { y = MatMul(x, w) }", w=(8, 4))))
     before = serialise(model)
-    find_precision(name).apply(model)
-    assert serialise(model) == before
+    assert serialise(Scheme(model, find_precision(name).floats).realise().model) == before
 
 
 def test_casts_stand_only_at_the_borders():
     text = """(float[2,8] x) => (float[2,8] h, float[2,8] y, int64[2,1] top) {
         h = MatMul(x, w)  r = Add(h, x)  same = Cast<to = 1>(r)  n = LayerNormalization(same, g)
-        c = Clip(n, low, high)  y = Softmax(c)  top = ArgMax<axis = 1>(y) }"""
+        c = Clip(n, low, high)  p = Softmax(c)  y = MatMul(p, w)  top = ArgMax<axis = 1>(y) }"""
     model = halved(parse(text, w=(8, 8), g=(8,), low=-1.0, high=3e38), x=noise(2, 8))
     assert (ops(model).count("Cast"), in_fp32(model)) == (3, [])
     assert {value.const_value.dtype for value in model.graph.initializers.values()} == {HALF}
@@ -98,23 +92,22 @@ def test_a_size_is_not_rounded_before_it_is_used():
 
 def test_a_factor_derived_from_a_size_keeps_no_data_in_fp32():
     text = """(float[4,4] x) => (float[4,4] y) {
-        s = Shape<start = 1>(x)  n = Cast<to = 1>(s)  r = Sqrt(n)  m = MatMul(x, x)  y = Div(m, r) }"""
+        s = Shape<start = 1>(x)  n = Cast<to = 1>(s)  r = Sqrt(n)  m = MatMul(x, x)  d = Div(m, r)
+        y = MatMul(d, x) }"""
     assert in_fp32(halved(parse(text), x=noise(4, 4))) == ["Sqrt"]
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "size", "kept"), [(1e-12, 3e-5, ["Pow", "ReduceMean", "Add", "Sqrt", "Div"]), (1e-5, 1, [])]
+    ("epsilon", "size", "kept"), [(1e-12, 3e-5, ["Abs", "ReduceMean", "Add", "Div"]), (1e-5, 1, [])]
 )
-def test_an_epsilon_that_would_vanish(caplog, epsilon, size, kept):
+def test_an_epsilon_that_would_vanish(epsilon, size, kept):
     text = """(float[2,8] x) => (float[2,8] y) {
-        h = MatMul(x, w)  p = Pow(h, two)  v = ReduceMean(p, last)  [guard] e = Add(v, eps)  s = Sqrt(e)
-        n = Div(h, s)  a = Relu(n)  y = MatMul(a, w) }"""
-    with caplog.at_level(logging.INFO, "camshaft"):
-        model = halved(
-            parse(text, w=(8, 8), two=2.0, last=[-1], eps=epsilon), x=noise(2, 8) * np.float32(size)
-        )
-    assert in_fp32(model) == kept
-    assert sum("'guard'" in message for message in caplog.messages) == bool(kept)
+        h = MatMul(x, w)  p = Abs(h)  v = ReduceMean(p, last)  [guard] e = Add(v, eps)
+        n = Div(h, e)  a = Relu(n)  y = MatMul(a, w) }"""
+    proto = parse(text, w=(8, 8), last=[-1], eps=epsilon)
+    assert in_fp32(halved(proto, x=noise(2, 8) * np.float32(size))) == kept
+    reasons = Scheme(clean(load_model(proto)), HALF).realise().reasons
+    assert reasons.get("guard") == ("a constant does not fit float16" if kept else None)
 
 
 def test_a_mask_too_large_for_fp16_stays_until_the_softmax():

@@ -80,8 +80,8 @@ def test_build_settings_reach_the_builder(project, monkeypatch):
         (["gen_trt_engine.input_width=9"], "input_width is 9, but the model fixes that axis"),
         (["preprocess.crop=9"], "images of 3x9x9"),
         (["dataset.classes_file=spec.yaml"], "scores 3 classes"),
-        ([f"{TENSORRT}.data_type=int8"], "^Feature not implemented: .*int8"),
-        ([f"{TENSORRT}.data_type=fp16", f"{TENSORRT}.layers_precision=[/a:fp32]"], "layers_precision"),
+        ([f"{TENSORRT}.max_accuracy_drop=1"], "needs sample data"),
+        ([f"{TENSORRT}.data_type=fp16", f"{TENSORRT}.layers_precision=[/a:fp32]"], "No layer matches"),
     ],
 )
 def test_a_failed_build_is_recorded_and_keeps_the_earlier_files(built, overrides, message):
@@ -97,12 +97,12 @@ def test_a_failed_build_is_recorded_and_keeps_the_earlier_files(built, overrides
 
 def test_every_precision_that_a_refusal_offers_is_accepted(project):
     with pytest.raises(camshaft.Error) as refusal:
-        project.run("gen_trt_engine", f"{TENSORRT}.data_type=int8")
+        project.run("gen_trt_engine", f"{TENSORRT}.data_type=int4")
     built = set()
-    for name in re.findall(r"\w+\d\b", refusal.value.remedy):
+    for name in re.findall(r"'(\w+\d)'", refusal.value.cause.partition("should be")[2].partition("not ")[0]):
         project.run("gen_trt_engine", f"{TENSORRT}.data_type={name}")
         built.add(engine().precision)
-    assert built >= {"tf32", "fp16"}
+    assert built == {"tf32", "fp16", "bf16", "int8", "fp8"}
 
 
 @pytest.mark.parametrize("key", ["results_dir", "gen_trt_engine.results_dir"])

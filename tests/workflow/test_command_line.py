@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import onnx
 import pytest
 from typer.testing import CliRunner
 
@@ -113,20 +112,6 @@ def test_a_signal_leaves_a_failure_record_and_no_result(built, number, code):
         assert process.wait(60) == code
     assert built.statuses("trt_inference")[-1]["message"].startswith("User/System interruption: ")
     assert not list(Path("results/trt_inference").glob("*result*"))
-
-
-@pytest.fixture(scope="module")
-def resnet18(shared, tmp_path_factory):
-    for package in ("huggingface_hub", "safetensors"):
-        pytest.importorskip(package, reason="needs the demo extra")
-    from examples.resnet18 import resnet18
-
-    try:
-        model = resnet18()
-    except OSError as error:
-        pytest.skip(f"cannot fetch the weights from Hugging Face: {error}")
-    onnx.save(model, path := tmp_path_factory.mktemp("resnet18") / "model.onnx")
-    return path
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,11 @@
 import onnx_ir as ir
 import pytest
 
+import camshaft
+from camshaft.compiler.pipeline import CompileOptions, compile_for_emulator
 from camshaft.graph.cleaning import clean
 from camshaft.graph.loading import load_model
+from camshaft.graph.packing import unpack
 from tests.compiler.depths import Case
 from zoo.catalogue import NAMES
 
@@ -53,3 +56,20 @@ def test_generated_kernels_match_pytorch(name, dynamo, tiny_model):
     model = tiny_model(name, dynamo=dynamo)
     inputs = model.inputs(2)
     assert model.distance(case_for(model).runner("emulator")(inputs), inputs) <= 1e-4
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_low_precisions_pass_their_check_and_stay_all_kernels(name, tiny_model):
+    model = tiny_model(name)
+    shapes = model.entry.shapes(2)
+    for precision in ("fp16", "bf16", "int8"):
+        data = (
+            {"calibration": [model.inputs(2)], "calibration_method": "minmax"} if precision == "int8" else {}
+        )
+        contents = camshaft.build(
+            model.path, precision=precision, shapes=shapes, device="cpu", **data
+        )._contents
+        portable = unpack(contents.portable, contents.portable_weights)
+        plan = compile_for_emulator(portable, contents.profiles[0], 0, CompileOptions(strict=True))
+        assert precision in {layer.precision for layer in contents.layers}
+        assert len(plan.launches) <= MOST_LAUNCHES[name] * (1.25 if data else 1.1)

@@ -33,14 +33,19 @@ def untuned(monkeypatch):
     monkeypatch.setattr(pipeline, "contests_for", first_only)
 
 
-def exported(name, folder):
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
     for package in ("torch", "transformers", "scipy"):
         pytest.importorskip(package, reason="needs the zoo extra")
     from zoo.export import export
     from zoo.networks import seeded_network
 
-    export(find(name), seeded_network(find(name)), folder / "model.onnx")
-    return folder / "model.onnx"
+    @functools.cache
+    def path_of(name):
+        export(find(name), seeded_network(find(name)), path := tmp_path_factory.mktemp(name) / "model.onnx")
+        return path
+
+    return path_of
 
 
 def hold_to_onnx_runtime(path, shapes, samples, distance, folder, label):
@@ -61,12 +66,27 @@ def hold_to_onnx_runtime(path, shapes, samples, distance, folder, label):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_zoo_model_at_batches_one_and_three(name, tmp_path, untuned):
+def test_zoo_model_at_batches_one_and_three(name, exported, tmp_path, untuned):
     entry = find(name)
     shapes = {key: [one, *[entry.shapes(3)[key]] * 2] for key, one in entry.shapes(1).items()}
     distance = functools.partial(as_sets, contested=0) if entry.distance is as_sets else entry.distance
     samples = (entry.example_inputs(batch) for batch in (1, 3))
-    hold_to_onnx_runtime(exported(name, tmp_path), shapes, samples, distance, tmp_path, name)
+    hold_to_onnx_runtime(exported(name), shapes, samples, distance, tmp_path, name)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("name", NAMES)
+def test_zoo_model_in_half_precision(name, precision, exported, untuned):
+    """The builder's check follows a top-k's picks, so its error is that of the arithmetic alone."""
+    entry, path = find(name), exported(name)
+    engine = camshaft.build(path, precision=precision, shapes=entry.shapes(2), device="cuda", strict=True)
+    inputs, provenance = entry.example_inputs(2), engine._contents.provenance
+    outputs = list(engine.run(inputs, device="cuda").values())
+    direct = entry.distance(outputs, open_session(str(path)).run(None, inputs))
+    checked = max((check.error for check in provenance.checks), default=np.nan)
+    print(f"\n{name} {precision}: {direct:.1e}, checked {checked:.1e}, unchecked {provenance.unchecked}")
+    assert all(np.isfinite(output).all() for output in outputs)
+    assert provenance.checks and list(provenance.unchecked) == ["cpu"]
 
 
 @pytest.mark.parametrize("name", THIRD_PARTY)
@@ -80,10 +100,10 @@ def test_other_peoples_exports(name, shared, tmp_path, untuned):
     hold_to_onnx_runtime(path, shapes, samples, elementwise, tmp_path, name)
 
 
-def test_one_segmentation_engine_serves_every_image_size(tmp_path):
+def test_one_segmentation_engine_serves_every_image_size(exported, tmp_path):
     least, usual, most, odd = ((1, 3, *size) for size in ((256, 256), (1026, 1282), (1440, 2560), (601, 877)))
     (image,) = find("fcn_resnet101").inputs
     random = np.random.default_rng(0)
     samples = ({image.name: image.draw(random, shape[1:])[None]} for shape in (least, usual, most, odd))
-    path, shapes = exported("fcn_resnet101", tmp_path), {image.name: [least, usual, most]}
+    path, shapes = exported("fcn_resnet101"), {image.name: [least, usual, most]}
     hold_to_onnx_runtime(path, shapes, samples, as_labels, tmp_path, "fcn_resnet101 at four sizes")

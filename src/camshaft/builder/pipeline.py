@@ -43,7 +43,7 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
         if settled.scheme.eight_bit:  # Calibration's loss is measured and reported, and is no fault.
             widen_bf16(reference := portable.clone())
         with timed("Ran the reference"):
-            tolerance = tolerance_for(settled.scheme, cleaned, contents.precision)
+            tolerance = tolerance_for(settled.scheme, cleaned, contents.precision, settled.noise)
             checker = Checker(reference, contents, workshop, settled.check_inputs, tolerance)
 
     if not workshop.targets and (options.strict or not options.check):

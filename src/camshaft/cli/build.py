@@ -1,7 +1,7 @@
 """`camshaft build`."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,11 @@ from camshaft.cli import options
 from camshaft.core.errors import OptionError
 from camshaft.core.files import check_destination
 from camshaft.core.npz import read_arrays
+from camshaft.runtime.installation import needs_builder
+
+
+def _low_precision(metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Low precision")
 
 
 def build(
@@ -17,7 +22,9 @@ def build(
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="ENGINE", help="Where to write the engine.")
     ],
-    precision: Annotated[str, typer.Option(metavar="P", help="fp32, tf32 or fp16.")] = "fp32",
+    precision: Annotated[
+        str, typer.Option(metavar="P", help="fp32, tf32, fp16, bf16, int8 or fp8.")
+    ] = "fp32",
     shapes: options.ShapesFlag = None,
     min_shapes: options.MinShapesFlag = None,
     opt_shapes: options.OptShapesFlag = None,
@@ -46,17 +53,53 @@ def build(
         int, typer.Option(metavar="MiB", min=0, help="The most scratch memory for one kernel.")
     ] = 1024,
     strict: Annotated[bool, typer.Option("--strict", help="Refuse to leave any node to the CPU.")] = False,
+    layer_precision: Annotated[
+        list[str] | None,
+        _low_precision("NAME:P", "One layer's precision; * stands for any text. May be repeated."),
+    ] = None,
+    calibration_images: Annotated[
+        list[str] | None, _low_precision("DIR", "A folder of sample images; may be repeated.")
+    ] = None,
+    preprocess: Annotated[
+        list[str] | None,
+        _low_precision(
+            "KEY=VALUE", "Part of the images' recipe, such as scale=1; may be repeated. Default: ImageNet's."
+        ),
+    ] = None,
+    calibration_data: Annotated[
+        list[str] | None,
+        _low_precision("PATH", "Sample inputs: an .npz file or a folder of them; may be repeated."),
+    ] = None,
+    calibration_cache: Annotated[
+        str | None, _low_precision("FILE", "Ranges in TensorRT's format: used if they hold, else written.")
+    ] = None,
+    calibration_method: Annotated[
+        str, _low_precision("M", "mse, entropy, percentile or minmax; auto lets them compete.")
+    ] = "auto",
+    max_accuracy_drop: Annotated[
+        float | None, _low_precision("POINTS", "Lift layers until no more accuracy than this is lost.")
+    ] = None,
+    speed_only: Annotated[
+        bool, _low_precision(None, "Allow 8 bits with no calibration, for timing alone.", "--speed-only")
+    ] = False,
 ) -> None:
     """Compile an ONNX model to an engine, and check it."""
     ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
     if no_check and check_inputs is not None:
         raise OptionError("--check-inputs has no effect with --no-check.", "Leave out one of them.")
-    check_destination(output, model, check_inputs, timing_cache)
+    if calibration_images and calibration_data:
+        raise OptionError("There are both calibration images and calibration data.", "Leave out one of them.")
+    check_destination(output, model, check_inputs, timing_cache, calibration_cache, *calibration_data or ())
     start = time.monotonic()
+    data: dict[str, Any] = {"shapes": ranges, "calibration": calibration_data}
+    if calibration_images or preprocess:
+        with needs_builder("Building an engine"):
+            from camshaft.cli.image_data import image_arguments
+
+        data |= image_arguments(model, ranges, calibration_images or [], preprocess or [])
     engine = api.build(
         model,
         precision=precision,
-        shapes=ranges,
         targets=[name.strip() for names in target for name in names.split(",")] if target else None,
         device=device,
         check=not no_check,
@@ -64,6 +107,12 @@ def build(
         workspace_bytes=workspace << 20,
         timing_cache=timing_cache,
         strict=strict,
+        layers_precision=layer_precision,
+        calibration_method=calibration_method,
+        calibration_cache=calibration_cache,
+        speed_only=speed_only,
+        max_accuracy_drop=max_accuracy_drop,
+        **data,
     )
     engine.save(output)
     print(f"Built {output} ({engine.precision}) in {time.monotonic() - start:.1f} s.")

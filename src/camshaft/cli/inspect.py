@@ -1,6 +1,8 @@
 """`camshaft inspect`."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +10,7 @@ import typer
 
 from camshaft.analysis.engine_report import describe_engine
 from camshaft.cli import options
+from camshaft.cli.precisions import accuracy_facts, print_precisions
 from camshaft.cli.printing import format_shapes, print_json, print_table
 from camshaft.core.errors import OptionError
 from camshaft.core.shapes import format_shape
@@ -26,11 +29,19 @@ def inspect(
     min_shapes: options.MinShapesFlag = None,
     opt_shapes: options.OptShapesFlag = None,
     max_shapes: options.MaxShapesFlag = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="List each layer of an engine with its precision.")
+    ] = False,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Show what an engine holds, or which of a model's nodes cannot run on a GPU."""
     ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
+    print_text: Callable[[dict[str, Any]], None]
     if _is_model(path):
+        if layers:
+            raise OptionError(
+                "Layers get their precisions in a build.", "Give an engine, or leave out --layers."
+            )
         with needs_builder("Inspecting a model"):
             from camshaft.analysis.model_report import describe_model
 
@@ -38,7 +49,10 @@ def inspect(
     elif ranges:
         raise OptionError("Shapes are for inspecting a model: an engine has its own.", "Leave them out.")
     else:
-        report, print_text = describe_engine(read_engine(path)), _print_engine
+        report, print_text = (
+            describe_engine(read_engine(path)),
+            functools.partial(_print_engine, every_layer=layers),
+        )
     if as_json:
         print_json(report)
     else:
@@ -55,10 +69,11 @@ def _is_model(path: str) -> bool:
     return not start.startswith(MAGIC) and (is_onnx(start) or path.lower().endswith(_MODEL_SUFFIXES))
 
 
-def _print_engine(report: dict[str, Any]) -> None:
+def _print_engine(report: dict[str, Any], every_layer: bool) -> None:
     facts = {
         "Engine format": report["format_version"],
         "Precision": report["precision"],
+        **accuracy_facts(report),
         "Targets": ", ".join(report["targets"]) or "none: it runs on the CPU only",
         "Network": report["network"],
         "Labels": report["labels"] and len(report["labels"]),
@@ -72,6 +87,7 @@ def _print_engine(report: dict[str, Any]) -> None:
             (name, *(f"{p} {format_shape(s)}" for p, s in ends.items())) for name, ends in profile.items()
         ]
         print_table(rows, f"Profile {number}")
+    print_precisions(report, every_layer)
     _print_checks(report)
     for name, target in report["targets"].items():
         _print_target(name, target)

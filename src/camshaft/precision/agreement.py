@@ -18,7 +18,8 @@ Loss = Callable[[Array, Array], float]
 
 
 class Agreement:
-    def __init__(self, fp32: ir.Model, samples: Samples, numbers: Iterable[int]) -> None:
+    def __init__(self, fp32: ir.Model, samples: Samples, numbers: Iterable[int], classes: int = 0) -> None:
+        """`classes` is how many the model is known to score."""
         self._samples = samples
         self._expected: dict[int, Feed] = {}
         room = _MOST_BYTES
@@ -29,7 +30,9 @@ class Agreement:
                 if (room := room - sum(array.nbytes for array in self._expected[number].values())) < 0:
                     break
         first = next(iter(self._expected.values()))
-        self._losses = {name: _loss_for([found[name] for found in self._expected.values()]) for name in first}
+        self._losses = {
+            name: _loss_for([found[name] for found in self._expected.values()], classes) for name in first
+        }
 
     @property
     def measure(self) -> str:
@@ -72,20 +75,20 @@ def _is_float(array: Array) -> bool:
     return "float" in array.dtype.name
 
 
-def _loss_for(outputs: list[Array]) -> Loss:
+def _loss_for(outputs: list[Array], classes: int) -> Loss:
     if not _is_float(outputs[0]):
         return _mismatch
     if not all(_holds_rows(output) for output in outputs):
         return _angle
+    if outputs[0].shape[1] == classes or all(_are_probabilities(x.astype(np.float64)) for x in outputs):
+        return _lost_probability
+    # They may be logits, or an embedding that only looks like them, so both measures must hold.
     confidence = np.mean([_probabilities(output.astype(np.float64)).max(axis=1).mean() for output in outputs])
-    return _lost_probability if confidence >= _CONFIDENT else _angle
+    return _both if confidence >= _CONFIDENT else _angle
 
 
 def _holds_rows(output: Array) -> bool:
-    """With a handful of columns, they are as likely a box or a pose as classes, unless they sum to one."""
-    if output.ndim < 2 or not output.size or output[0].size != output.shape[1]:
-        return False
-    return output.shape[1] >= 10 or (output.shape[1] > 1 and _are_probabilities(output.astype(np.float64)))
+    return output.ndim > 1 and output.size > 0 and output[0].size == output.shape[1] > 1
 
 
 def _are_probabilities(scores: Array) -> bool:
@@ -112,6 +115,10 @@ def _angle(actual: Array, expected: Array) -> float:
     return min(_squared_error(actual, expected) / 2, 1.0)
 
 
+def _both(actual: Array, expected: Array) -> float:
+    return max(_lost_probability(actual, expected), _angle(actual, expected))
+
+
 def _mismatch(actual: Array, expected: Array) -> float:
     return float(np.mean(actual != expected)) if expected.size else 0.0
 
@@ -123,5 +130,6 @@ def _squared_error(actual: Array, expected: Array) -> float:
 _MEASURES: dict[Loss, str] = {
     _lost_probability: "margin-weighted top-1 agreement",
     _angle: "similarity",
+    _both: "margin-weighted top-1 agreement and similarity",
     _mismatch: "equality",
 }

@@ -4,7 +4,17 @@ import numpy as np
 import onnx_ir as ir
 
 from camshaft.graph.cleaning import tidy
-from camshaft.graph.editing import MATRIX_OPS, Names, add_constant, all_values, constant, op_of, operand
+from camshaft.graph.editing import (
+    MATRIX_OPS,
+    Names,
+    add_constant,
+    all_values,
+    constant,
+    op_of,
+    operand,
+    replace_with_identity,
+    set_operand,
+)
 from camshaft.precision.conversion import convert
 from camshaft.precision.ports import ports_of
 
@@ -51,8 +61,29 @@ def _make_unsigned(model: ir.Model) -> bool:
             graph.insert_after(quantiser, ir.node("Clip", [result, zero], outputs=[clipped]))
             for reader, index in uses:
                 reader.replace_input_with(index, clipped)
+        for reader in (reader for node in readers for reader in node.successors()):
+            _split_off_bias(reader, names)
     tidy(model)
     return bool(found)
+
+
+def _split_off_bias(node: ir.Node, names: Names) -> None:
+    """A Gemm with an FP32 bias would not be fused."""
+    bias = operand(node, 2)
+    if (
+        op_of(node) != "Gemm"
+        or bias is None
+        or bias.producer()
+        or node.attributes.get_float("beta", 1.0) != 1
+    ):
+        return
+    result = node.outputs[0]
+    product = ir.Value(name=names.fresh(f"{result.name}_product"), type=result.type)
+    assert node.graph is not None
+    node.graph.insert_before(node, ir.node("Gemm", node.inputs[:2], dict(node.attributes), outputs=[product]))
+    replace_with_identity(node, product)
+    node.op_type = "Add"
+    set_operand(node, 1, bias)
 
 
 def _signed_readers(quantiser: ir.Node) -> list[ir.Node] | None:

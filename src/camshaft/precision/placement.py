@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from camshaft.graph.editing import MATRIX_OPS, SHAPE_READERS, op_of
+from camshaft.graph.editing import MATRIX_OPS, SHAPE_READERS, op_of, operands
 from camshaft.precision.layers import Layer
 
 
@@ -37,7 +37,9 @@ def place(layers: Collection[Layer], kept_wide: Collection[str], for_cpu: bool) 
         roundings[value] = readers if needs_one_copy else readers & nodes
     for layer in filter(_has_roundable_result, layers):
         readers = set(layer.result.consumers())
-        if layer.result in roundings or any(node.name in kept_wide for node in readers):
+        if layer.result in roundings or any(
+            node.name in kept_wide or op_of(node) in MATRIX_OPS for node in readers
+        ):
             continue
         if for_cpu or all(_waits_for_another(layer, node, convolutions) for node in readers):
             roundings[layer.result] = readers
@@ -65,8 +67,10 @@ def _has_roundable_result(layer: Layer) -> bool:
 
 
 def _waits_for_another(layer: Layer, reader: ir.Node, convolutions: set[ir.Node]) -> bool:
-    """Of two convolutions that are added, the first is stored, and the second adds it in its epilogue."""
-    if op_of(reader) != "Add" or reader.inputs[0] is not layer.result:
+    """Of two convolutions that are added, the one that can start first is stored for the other's epilogue."""
+    pair = [value.producer() for value in operands(reader)]
+    if op_of(reader) != "Add" or pair[0] is pair[1] or not convolutions.issuperset(pair):
         return False
-    other = reader.inputs[1]
-    return other is not None and other.producer() in convolutions - {layer.node}
+    assert reader.graph is not None
+    order: dict[ir.Node | None, int] = {node: number for number, node in enumerate(reader.graph)}
+    return min(filter(None, pair), key=lambda node: order.get(operands(node)[0].producer(), -1)) is layer.node

@@ -18,6 +18,8 @@ from camshaft.precision.layers import Layer
 from camshaft.precision.modes import INT8, Precision
 from camshaft.precision.placement import Rounding, place
 
+CALIBRATED = "camshaft.calibrated"
+"""In a model's metadata, the 8-bit precision that it was given here."""
 _SMALLEST_SCALE = 1e-18
 """For a tensor of zeros. The product of two is still a normal FP32."""
 _MOST_BIAS_STEPS = 2**30
@@ -41,6 +43,7 @@ def quantise(
             writer.round_activation(rounding)
     for layer in layers:
         writer.round_weights(layer, sources[layer.name])
+    model.metadata_props[CALIBRATED] = precision.name
     tidy(model)
 
 
@@ -69,6 +72,10 @@ class _Writer:
         value = self._after(value, "DequantizeLinear", settings, "dq")
         for reader, index in uses:
             reader.replace_input_with(index, value)
+            if op_of(reader) == "Add" and index == 1 and reader.inputs[0] is not rounding.value:
+                # The compiler starts on the first operand, and fuses the sum with what it does last.
+                reader.replace_input_with(1, reader.inputs[0])
+                reader.replace_input_with(0, value)
 
     def round_weights(self, layer: Layer, source: str) -> None:
         filters, means, source_scale = layer.filters, self.ranges.means.get(source), self._scale_of(source)

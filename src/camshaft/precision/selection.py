@@ -24,7 +24,7 @@ from camshaft.graph.editing import (
 from camshaft.precision.ports import Ports, ports_of
 
 _LARGEST_ROUNDING_ERROR = 2e-3
-"""Only a subnormal number is rounded by more than this share of itself."""
+"""The share of itself that a subnormal constant may be rounded by."""
 _STATISTICS = frozenset(
     {"Abs", "Pow", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare", "Sqrt"}
 )
@@ -133,7 +133,8 @@ def _overflows(magnitude: float, dtype: ir.DataType) -> bool:
 
 
 def _vanishes(magnitude: float, dtype: ir.DataType) -> bool:
-    return abs(float(dtype.numpy().type(magnitude)) - magnitude) > _LARGEST_ROUNDING_ERROR * magnitude
+    error = abs(float(dtype.numpy().type(magnitude)) - magnitude)
+    return magnitude < float(dtype.tiny) and error > _LARGEST_ROUNDING_ERROR * magnitude
 
 
 def _with_neighbours(unfit: Iterable[ir.Node], fed: set[ir.Value]) -> set[ir.Node]:

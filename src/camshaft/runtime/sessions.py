@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
+_WRONG_FOR_FP8 = ["ReluQuantRewrite", "ClipQuantRewrite"]
+"""They drop an activation that they take the rounding after it to imply."""
 _PASSED_AS_BITS = {DType.BFLOAT16: 16, DType.FLOAT8: 17}
 """With ONNX's number for each."""
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
@@ -61,7 +63,7 @@ def _open(
         options.add_external_initializers([weight.name for weight in weights], values)
     source = bytes(model.read()) if isinstance(model, Blob) else model
     return onnxruntime.InferenceSession(
-        source, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        source, options, ["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=_WRONG_FOR_FP8
     )
 
 

@@ -1,14 +1,20 @@
 """`gen_trt_engine`: a spec's keys as a build, with the recipe and labels stored in the engine."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from camshaft import api
-from camshaft.core.errors import UnsupportedError
 from camshaft.core.files import check_destination
 from camshaft.graph.loading import load_model
 from camshaft.graph.signature import inputs_of, outputs_of
+from camshaft.precision.layers import is_quantised
+from camshaft.precision.modes import find_precision
+from camshaft.precision.overrides import parse_overrides
+from camshaft.workflow.calibration import calibration_images, single_images
+from camshaft.workflow.names import Action
 from camshaft.workflow.recipes import recipe_to_store
+from camshaft.workflow.running import headline_score
 from camshaft.workflow.shapes import input_shapes
 from camshaft.workflow.spec import Spec, TensorRT
 
@@ -18,35 +24,56 @@ log = logging.getLogger(__name__)
 def generate_engine(spec: Spec, network: str, device: str | None, targets: Sequence[str]) -> None:
     section = spec.gen_trt_engine
     source, destination = section.onnx_file, section.trt_engine
-    check_destination(destination, source, section.timing_cache)
-    _refuse_layer_precisions(section.tensorrt)
+    check_destination(
+        destination, source, section.timing_cache, section.tensorrt.calibration.if_given("cal_cache_file")
+    )
     model = load_model(source)
     inputs, outputs = inputs_of(model), outputs_of(model)
+    tensorrt, calibration = section.tensorrt, section.tensorrt.calibration
+    paths = _calibration_paths(tensorrt, is_quantised(model))
     del model  # The build reads the file itself.
     shapes = input_shapes(spec, inputs)
     engine = api.build(
         source,
-        precision=section.tensorrt.precision,
+        precision=tensorrt.precision,
         shapes=shapes,
         targets=targets or None,
         device=device,
-        workspace_bytes=section.tensorrt.workspace_bytes,
+        workspace_bytes=tensorrt.workspace_bytes,
         timing_cache=section.timing_cache,
         recipe=recipe_to_store(spec, inputs, shapes),
         labels=spec.labels_to_store(outputs),
         network=network,
+        layers_precision=tensorrt.layers_precision,
+        calibration=single_images(spec, inputs, shapes, paths) if paths else None,
+        calibration_method=calibration.method,
+        calibration_cache=calibration.if_given("cal_cache_file"),
+        speed_only=calibration.speed_only,
+        max_accuracy_drop=tensorrt.max_accuracy_drop,
+        metric=_metric(spec, device),
     )
     engine.save(destination)
     log.info("Wrote %s.", destination)
 
 
-def _refuse_layer_precisions(tensorrt: TensorRT) -> None:
-    if not tensorrt.layers_precision:
-        return
-    key = "gen_trt_engine.tensorrt.layers_precision"
-    if tensorrt.precision != "tf32":
-        raise UnsupportedError(
-            f"Precisions for single layers ({key}) are not supported.",
-            f"Build with data_type fp32, or pass {key}=[] to use {tensorrt.data_type} throughout.",
-        )
-    log.warning("As in TAO, %s has no effect on an fp32 build.", key)
+def _calibration_paths(tensorrt: TensorRT, quantised: bool) -> list[Path]:
+    """TAO's specs name folders whether or not a build reads them, so one that is not needed may be absent."""
+    calibration = tensorrt.calibration
+    folders, cache = calibration.if_given("cal_image_dir") or [], calibration.if_given("cal_cache_file")
+    modes = [find_precision(tensorrt.precision), *parse_overrides(tensorrt.layers_precision).values()]
+    has_ranges = quantised or calibration.speed_only or (cache is not None and cache.is_file())
+    needed = tensorrt.max_accuracy_drop is not None or (any(m and m.bytes for m in modes) and not has_ranges)
+    if not folders or (tensorrt.precision in ("fp32", "tf32") and not needed and len(modes) == 1):
+        return []
+    if not needed and (absent := [folder for folder in folders if not folder.exists()]):
+        log.info("Building without calibration images, as %s does not exist.", absent[0])
+        return []
+    return calibration_images(folders, calibration.images_wanted)
+
+
+def _metric(spec: Spec, device: str | None) -> Callable[[api.Engine], float] | None:
+    tensorrt = spec.gen_trt_engine.tensorrt
+    if tensorrt.max_accuracy_drop is None or tensorrt.accuracy_data != "evaluate":
+        return None
+    spec.task(Action.EVALUATE)  # A key that is missing fails now, not after calibration.
+    return lambda engine: headline_score(spec, engine, device)

@@ -71,6 +71,13 @@ class Document:
         return str(value) if type(value) in (str, int, float) and value != "" else None
 
 
+def overridden(tree: Tree, overrides: Sequence[str]) -> Tree:
+    """`tree`, changed in place by each `key=value`."""
+    for override in overrides:
+        _apply(tree, override)
+    return tree
+
+
 def with_defaults(tree: Tree, defaults: Tree) -> Tree:
     """An empty section keeps its defaults, and a required value that is left empty stays missing."""
     merged = copy.deepcopy(defaults)

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
+from camshaft.precision.overrides import parse_overrides
 from camshaft.vision import recipe
 from camshaft.vision.adapter import Adapter, Labels
 from camshaft.vision.samples import Sample
 from camshaft.vision.task import Task
 from camshaft.workflow.names import Action
-from camshaft.workflow.section import Count, GpuIndex, Location, Section
+from camshaft.workflow.section import Count, GpuIndex, Location, Locations, Section
 
 _PRECISIONS = {"fp32": "tf32"}  # As in TensorRT, FP32 allows TF32.
 _LARGEST_WORKSPACE_IN_GIB = 64
@@ -25,20 +27,44 @@ def _unless_automatic(size: int) -> int | None:
     return None if size == -1 else size
 
 
+def _as_overrides(overrides: Any) -> Any:
+    try:
+        parse_overrides(overrides)
+    except OptionError as error:
+        raise ValueError(f"{error.cause} {error.remedy}".removesuffix(".")) from None
+    return overrides
+
+
 BatchSize = Annotated[int, AfterValidator(_unless_automatic)]
 
 
+_UnlessEmpty = BeforeValidator(lambda value: value or None)
+
+
 class Calibration(Section):
-    unused = "cal_image_dir cal_cache_file cal_batch_size cal_batches"
+    cal_image_dir: Annotated[Locations | None, _UnlessEmpty] = None
+    cal_cache_file: Annotated[Location | None, _UnlessEmpty] = None
+    cal_batch_size: Count = 1
+    cal_batches: Count = 1
+    method: Annotated[Literal["auto", "mse", "entropy", "percentile", "minmax"], recipe.AnyCase] = "auto"
+    speed_only: bool = False
+
+    @property
+    def images_wanted(self) -> int | None:
+        """TAO's defaults ask for a single image, which nobody means."""
+        count = self.cal_batch_size * self.cal_batches
+        return count if count > 1 else None
 
 
 class TensorRT(Section):
-    data_type: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "int8"], recipe.AnyCase] = "fp32"
+    data_type: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"], recipe.AnyCase] = "fp32"
     workspace_size: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1024
     min_batch_size: Count = 1
     opt_batch_size: Count = 1
     max_batch_size: Count = 1
-    layers_precision: list[str] = Field(default_factory=list)
+    layers_precision: Annotated[Any, AfterValidator(_as_overrides)] = Field(default_factory=list)
+    max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = None
+    accuracy_data: Annotated[Literal["calibration", "evaluate"], recipe.AnyCase] = "calibration"
     calibration: Calibration
 
     @property

@@ -11,6 +11,7 @@ from camshaft.core.dtypes import Array
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.editing import RANDOM_OPS, constant
 from camshaft.graph.packing import pack
+from camshaft.precision.quantisation import CALIBRATED
 from camshaft.runtime.sessions import gist, open_session, run_session
 
 
@@ -42,9 +43,10 @@ class Reference:
         for value in graph.outputs:
             if not value.is_graph_input():
                 value.shape = None  # A stale size would be taken as a fact.
-        self._optimised = True
+        # The CPU back end's fusions of 8-bit layers are part of what is checked.
+        self._optimised = not self._model.metadata_props.get(CALIBRATED)
         try:
-            self._session = open_session(*pack(self._model))
+            self._session = open_session(*pack(self._model), optimise=self._optimised)
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise Refusal(error) from error
 

@@ -37,7 +37,12 @@ def within_budget(
     here: Targets = {gpu.target: gpu} if gpu else {}
 
     if options.metric is None:
-        agreement = Agreement(fp32, samples, range(0, len(samples), -(-samples.count // _MOST_SAMPLES)))
+        agreement = Agreement(
+            fp32,
+            samples,
+            range(0, len(samples), -(-samples.count // _MOST_SAMPLES)),
+            len(options.labels or ()),
+        )
         measure = agreement.measure
     else:
         full_score = _score(workshop.make(fp32, dict.fromkeys(here)), workshop)

@@ -9,20 +9,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from camshaft.builder.narrowing.probes import best_backend
-from camshaft.builder.samples import generate_inputs
+from camshaft.builder.narrowing.probes import best_backend, made_up_samples
 from camshaft.builder.workshop import Workshop, timed
 from camshaft.core.errors import FileError, OptionError
 from camshaft.core.files import check_destination
 from camshaft.engine.accuracy import Calibration
-from camshaft.graph.packing import pack
 from camshaft.precision.agreement import Agreement
 from camshaft.precision.calibration.cache import Origin, as_stored, read_cache, write_cache
 from camshaft.precision.calibration.calibrator import calibrate
 from camshaft.precision.calibration.methods import methods_named
 from camshaft.precision.calibration.ranges import Ranges
 from camshaft.precision.layers import find_layers
-from camshaft.precision.samples import Samples, smallest_batch
+from camshaft.precision.samples import Samples
 from camshaft.precision.scheme import Scheme
 
 log = logging.getLogger(__name__)
@@ -96,10 +94,7 @@ def _on_noise(scheme: Scheme, workshop: Workshop) -> Scheme:
     log.warning(
         "This engine is for measuring speed only: its ranges come from noise, so its results are wrong."
     )
-    inputs, profile = workshop.blank.inputs, workshop.blank.profiles[0]
-    shapes, batch = profile.shapes_at(profile.smallest), smallest_batch(inputs)
-    noise = generate_inputs(inputs, {name: (batch, *s[1:]) if batch else s for name, s in shapes.items()})
-    with Samples([noise], inputs) as samples:
+    with made_up_samples(workshop) as samples:
         ranges = _measure(scheme, samples, ["minmax"], dataclasses.replace(workshop, targets={}))
     return _covered(scheme, ranges, None)
 
@@ -128,9 +123,9 @@ def _covered(scheme: Scheme, ranges: Ranges, cache: Path | None) -> Scheme:
 
 
 def _digest_of(model: ir.Model) -> str:
-    """The file's own digest would miss external weights."""
-    message, weights = pack(model)
-    digest = hashlib.sha256(message.read())
-    for weight in weights:
-        digest.update(weight.content.read())
+    """The file's own digest would miss external weights, and the graph's changes with the opset."""
+    digest = hashlib.sha256()
+    for name, value in model.graph.initializers.items():
+        if value.const_value is not None and value.const_value.dtype.is_floating_point():
+            digest.update(name.encode() + value.const_value.tobytes())
     return digest.hexdigest()

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from camshaft.builder.profiles import make_profiles
+from camshaft.builder.samples import generate_inputs
 from camshaft.builder.workshop import Workshop
 from camshaft.core.errors import InputError, ModelError
 from camshaft.engine.contents import Contents
 from camshaft.engine.profile import Profile
 from camshaft.precision.probing import Backend, Run, on_cpu
-from camshaft.precision.samples import Feed, Samples
+from camshaft.precision.samples import Feed, Samples, smallest_batch
 from camshaft.runtime.binding import bind
 from camshaft.runtime.cuda.runner import CudaRunner
 
@@ -29,6 +30,13 @@ def survey(model: ir.Model, profile: Profile) -> "Survey":
     from camshaft.compiler.survey import survey_model  # The compiler is slow to import.
 
     return survey_model(model, profile)
+
+
+def made_up_samples(workshop: Workshop) -> Samples:
+    inputs, profile = workshop.blank.inputs, workshop.blank.profiles[0]
+    shapes, batch = profile.shapes_at(profile.smallest), smallest_batch(inputs)
+    shapes = {name: (batch, *shape[1:]) if batch else shape for name, shape in shapes.items()}
+    return Samples([generate_inputs(inputs, shapes)], inputs)
 
 
 def best_backend(workshop: Workshop, samples: Samples) -> Backend:

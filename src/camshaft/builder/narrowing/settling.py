@@ -13,7 +13,7 @@ import onnx_ir as ir
 from camshaft.builder.check.cases import given_cases, resized
 from camshaft.builder.narrowing.budget import within_budget
 from camshaft.builder.narrowing.calibrating import with_ranges
-from camshaft.builder.narrowing.probes import best_backend, survey
+from camshaft.builder.narrowing.probes import best_backend, made_up_samples, survey
 from camshaft.builder.options import CheckInputs
 from camshaft.builder.workshop import Workshop
 from camshaft.compiler.targets import find_target
@@ -44,6 +44,8 @@ class Settled:
     portable: Portable
     accuracy: Accuracy
     check_inputs: CheckInputs | None
+    noise: float
+    """How far 8 bits move the outputs from FP32 on such inputs."""
 
 
 def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) -> Settled:
@@ -65,7 +67,11 @@ def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) 
         if samples is not None and options.calibration is not None:
             accuracy = dataclasses.replace(accuracy, distance_from_fp32=_distance(scheme, portable, samples))
             check_inputs = check_inputs or _as_check_inputs(samples, workshop)
-    return Settled(scheme, portable, accuracy, check_inputs)
+    noise = accuracy.distance_from_fp32 if scheme.eight_bit and options.check else 0
+    if noise is None:
+        with made_up_samples(workshop) as samples:
+            noise = Agreement(scheme.model, samples, [0]).distance(portable.model)
+    return Settled(scheme, portable, accuracy, check_inputs, noise)
 
 
 def _first_scheme(original: ir.Model, model: ir.Model, workshop: Workshop) -> tuple[Scheme, dict[str, float]]:

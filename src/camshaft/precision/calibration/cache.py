@@ -46,8 +46,8 @@ class Origin:
 
 
 _CHANGES = {
-    "weights": "it was made for other weights",
     "precision": "it was made for another precision",
+    "weights": "it was made for other weights",
     "preprocessing": "it was made with other preprocessing",
     "data": "it was made from other data",
     "method": "it was made by another method",
