@@ -1,0 +1,104 @@
+"""Maps of ids: made from scores, read and written without loss, and shown in colour."""
+
+import colorsys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from camshaft.core.dtypes import Array
+from camshaft.core.errors import InputError
+from camshaft.vision.geometry import Geometry
+from camshaft.vision.images import read_values
+from camshaft.vision.writing import write_image
+
+Rgb = tuple[int, int, int]
+NO_CLASS = -1
+"""The id of a pixel that is neither scored nor coloured."""
+_BYTE_SHIFTS = np.array([0, 8, 16], np.int32)
+_GOLDEN_TURN = 0.618034  # Steps of this much keep neighbouring hues far apart.
+
+
+def best_classes(scores: Array, geometry: Geometry) -> Array:
+    """For [classes, h, w] over the input, the best class at each of the image's own pixels.
+
+    The scores are enlarged, not the ids, and one class at a time: all of them can take gigabytes.
+    """
+    best = np.full(geometry.original, -np.inf, np.float32)
+    ids = np.zeros(geometry.original, np.int32)
+    for index, plane in enumerate(scores):
+        enlarged = geometry.map_to_original(plane.astype(np.float32, copy=False), "linear")
+        ids[enlarged > best] = index
+        np.maximum(best, enlarged, out=best)
+    return ids
+
+
+def read_ids(path: Path, colours: Mapping[Rgb, int] | None = None) -> Array:
+    """The int32 values of a grey mask, or the indices of a palette one. Alpha is ignored.
+
+    A mask in colour needs `colours`, which give each one's id; any other colour is NO_CLASS.
+    """
+    values = read_values(path).astype(np.int32)
+    if values.ndim == 2:
+        return values
+    channels = values[..., : 3 if values.shape[2] > 2 else 1]
+    if colours and channels.shape[2] == 3:
+        return translated(_packed(channels), {int(_packed(np.array(c))): n for c, n in colours.items()})
+    if (channels != channels[..., :1]).any():
+        raise InputError(
+            f"The mask {path} is in colour, and the classes' colours are not known.",
+            "Save it as a grey or palette PNG of class ids.",
+        )
+    return channels[..., 0]
+
+
+def write_ids(path: Path, ids: Array) -> None:
+    """As a grey PNG of 8 bits, or 16 if an id needs them."""
+    write_image(path, ids.astype(np.uint8 if ids.max() < 2**8 else np.uint16))
+
+
+def read_segment_ids(path: Path) -> Array:
+    """A COCO panoptic PNG, in which an id is R + 256 G + 65536 B."""
+    values = read_values(path).astype(np.int32)
+    return _packed(values[..., :3]) if values.ndim == 3 and values.shape[2] > 2 else read_ids(path)
+
+
+def write_segment_ids(path: Path, ids: Array) -> None:
+    write_image(path, (ids[..., None] >> _BYTE_SHIFTS).astype(np.uint8))
+
+
+def translated(ids: Array, table: Mapping[int, int]) -> Array:
+    """Each id's entry in `table`, or NO_CLASS."""
+    if not table:
+        return np.full(ids.shape, NO_CLASS, np.int32)
+    keys, values = np.array(sorted(table.items())).T
+    places = np.searchsorted(keys, ids).clip(max=len(keys) - 1)
+    return np.where(keys[places] == ids, values[places], NO_CLASS).astype(np.int32)
+
+
+def require_same_size(mask: Array, path: Path, size: tuple[int, int]) -> None:
+    """`size` is the height and width of the image that the mask at `path` belongs to."""
+    if mask.shape != size:
+        raise InputError(
+            f"The mask {path} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]}.",
+            "Check that they belong together, and that neither was resized or rotated alone.",
+        )
+
+
+def colour_table(count: int, given: Mapping[int, Rgb] | None = None) -> Array:
+    """[count, 3] of uint8: the `given` colours, and distinct ones for the other ids."""
+    hues = (colorsys.hsv_to_rgb(n * _GOLDEN_TURN % 1, 0.9 - n % 3 * 0.2, 255) for n in range(count))
+    return np.array([(given or {}).get(n, colour) for n, colour in enumerate(hues)], np.uint8).reshape(-1, 3)
+
+
+def overlay(image: Image.Image, ids: Array, colours: Array) -> Image.Image:
+    """An RGB image blended half and half with each pixel's colour, except where the id is NO_CLASS."""
+    pixels, coloured = np.array(image), ids != NO_CLASS
+    pixels[coloured] = (pixels[coloured].astype(np.uint16) + colours[ids[coloured]]) // 2
+    return Image.fromarray(pixels)
+
+
+def _packed(rgb: Array) -> Array:
+    packed: Array = (rgb << _BYTE_SHIFTS).sum(axis=-1, dtype=np.int32)
+    return packed
