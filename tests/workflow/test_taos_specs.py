@@ -14,6 +14,7 @@ from camshaft.workflow.schema import json_schema
 BROKEN = {  # In themselves, with the error that says how.
     "mae/deploy__gen_trt_engine.yaml": "duplicate key train",
     "mae/skill__gen_trt_engine.yaml": "data_type is 'fp32,fp16'",
+    "optical_inspection/skill__gen_trt_engine.yaml": "data_type is 'fp32,fp16'",
 }
 
 

@@ -14,6 +14,7 @@ from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import tasks
 from camshaft.vision.preprocess import Prepared
+from camshaft.vision.recipe import ShapeRange
 from camshaft.vision.samples import Result, Sample
 
 Labels = tuple[str, ...]
@@ -49,6 +50,14 @@ class Adapter(BaseModel):
     @property
     def images_per_sample(self) -> int:
         return 1
+
+    def images_taken(self, inputs: Sequence[TensorInfo]) -> int:
+        """`images_per_sample`, for a kind of network whose models differ in it."""
+        return self.images_per_sample
+
+    def recipe_changes(self, shapes: ShapeRange) -> dict[str, Any]:
+        """The parts of the engine's recipe that options replace. `shapes` are those of one image."""
+        return {}
 
     def image_inputs(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         """Those that take images, after checking that the model's inputs suit. The recipe fits the first."""

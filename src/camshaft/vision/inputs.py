@@ -78,12 +78,12 @@ def _files_at(location: Path) -> list[Path]:
     lines = [line for line in read_lines(location, "list of images") if not line.startswith("#")]
     if not lines:
         raise InputError(f"The list of images {location} is empty.", "Give a path on each line.")
-    paths = (_listed_path(line, location.parent) for line in lines)
+    paths = (listed_path(line, location.parent) for line in lines)
     # A file that is absent stays on the list, to be named and counted like any other that is unreadable.
     return [file for path in paths for file in (find_images(path) if os.path.isdir(path) else [path])]  # noqa: PTH112
 
 
-def _listed_path(line: str, folder: Path) -> Path:
+def listed_path(line: str, folder: Path) -> Path:
     """From the list's folder, else from the current one."""
     written = os.path.expanduser(line.strip('"'))  # noqa: PTH111
     choices = [start / text for text in (written, written.replace("\\", "/")) for start in (folder, Path())]

@@ -20,6 +20,16 @@ _BYTE_SHIFTS = np.array([0, 8, 16], np.int32)
 _GOLDEN_TURN = 0.618034  # Steps of this much keep neighbouring hues far apart.
 
 
+def enlarged(plane: Array, geometry: Geometry) -> Array:
+    """Scores of [h, w] over the input, interpolated at each of the image's own pixels."""
+    import cv2
+
+    plane = plane.astype(np.float32, copy=False)
+    if geometry.resized == geometry.canvas:  # The usual stretch, at which OpenCV is several times faster.
+        return cv2.resize(plane, geometry.original[::-1], interpolation=cv2.INTER_LINEAR)
+    return geometry.map_to_original(plane, "linear")
+
+
 def best_classes(scores: Array, geometry: Geometry) -> Array:
     """For [classes, h, w] over the input, the best class at each of the image's own pixels.
 
@@ -28,9 +38,9 @@ def best_classes(scores: Array, geometry: Geometry) -> Array:
     best = np.full(geometry.original, -np.inf, np.float32)
     ids = np.zeros(geometry.original, np.int32)
     for index, plane in enumerate(scores):
-        enlarged = geometry.map_to_original(plane.astype(np.float32, copy=False), "linear")
-        ids[enlarged > best] = index
-        np.maximum(best, enlarged, out=best)
+        values = enlarged(plane, geometry)
+        ids[values > best] = index
+        np.maximum(best, values, out=best)
     return ids
 
 
@@ -44,13 +54,17 @@ def read_ids(path: Path, colours: Mapping[Rgb, int] | None = None) -> Array:
         return values
     channels = values[..., : 3 if values.shape[2] > 2 else 1]
     if colours and channels.shape[2] == 3:
-        return translated(_packed(channels), {int(_packed(np.array(c))): n for c, n in colours.items()})
+        return ids_of_colours(channels, colours)
     if (channels != channels[..., :1]).any():
         raise InputError(
             f"The mask {path} is in colour, and the classes' colours are not known.",
             "Save it as a grey or palette PNG of class ids.",
         )
     return channels[..., 0]
+
+
+def ids_of_colours(pixels: Array, colours: Mapping[Rgb, int]) -> Array:
+    return translated(_packed(pixels), {int(_packed(np.array(rgb))): n for rgb, n in colours.items()})
 
 
 def write_ids(path: Path, ids: Array) -> None:
@@ -77,11 +91,11 @@ def translated(ids: Array, table: Mapping[int, int]) -> Array:
     return np.where(keys[places] == ids, values[places], NO_CLASS).astype(np.int32)
 
 
-def require_same_size(mask: Array, path: Path, size: tuple[int, int]) -> None:
+def require_same_size(mask: Array, path: Path, size: tuple[int, int], kind: str = "mask") -> None:
     """`size` is the height and width of the image that the mask at `path` belongs to."""
     if mask.shape != size:
         raise InputError(
-            f"The mask {path} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]}.",
+            f"The {kind} {path} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]}.",
             "Check that they belong together, and that neither was resized or rotated alone.",
         )
 

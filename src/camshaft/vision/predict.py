@@ -41,11 +41,12 @@ def predict(
         task = {"kind": kind}
     adapter = load_adapter(task | chosen)
     tensor = adapter.image_inputs(inputs)[0]
-    recipe = fit_recipe(settings, tensor, [adapter.image_shape(shape) for shape in shapes[tensor.name]])
+    image_shapes = [adapter.image_shape(shape) for shape in shapes[tensor.name]]
+    recipe = fit_recipe(settings | adapter.recipe_changes(image_shapes), tensor, image_shapes)
     if isinstance(images, Sequence) and not isinstance(images, str) and not images:
         return []
     predictor = Predictor(run, Feeder(inputs, shapes, recipe, adapter), labels)
-    count = adapter.images_per_sample
+    count = adapter.images_taken(inputs)
     samples = _single_samples(images) if count == 1 else _grouped_samples(images, count)
     return list(predictor.map(samples, lambda result: adapter.decode(result, labels)))
 

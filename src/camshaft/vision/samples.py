@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import ModelError
+from camshaft.core.errors import InputError, ModelError
 from camshaft.vision.geometry import Geometry
 from camshaft.vision.images import Mode, UnreadableImageError, converted, read_image
 
@@ -83,3 +84,10 @@ class Result:
     @property
     def geometry(self) -> Geometry:
         return self.geometries[0]
+
+    def require_finite(self, values: Array | float) -> None:
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"The engine's outputs for {self.sample} are not finite.",
+                "Check the preprocessing recipe; if the engine is FP16, build it as FP32.",
+            )

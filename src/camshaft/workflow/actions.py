@@ -78,7 +78,7 @@ def dry_run(action: Action, document: Document, network: str | None) -> str:
         network = _named_network(document, network) or _default_network()
         schema = find_network(network)
         tree = resolve(with_defaults(document.tree, schema.defaults()))
-        schema.parse(tree)
+        idle = tuple(f"{section}." for section in schema.parse(tree).idle_sections())
         if action not in schema.actions:
             refusal = _uncovered(network, action).cause
             log.warning(refusal)
@@ -89,7 +89,7 @@ def dry_run(action: Action, document: Document, network: str | None) -> str:
         except MissingValueError as error:
             missing.append(error.key)
         for key, value in leaves(tree):
-            if isinstance(value, Unreadable) and schema.may_read(action, key):
+            if isinstance(value, Unreadable) and schema.may_read(action, key) and not key.startswith(idle):
                 if not isinstance(value.error, MissingValueError):
                     raise value.error
                 missing.append(value.error.key)

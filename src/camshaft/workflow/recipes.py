@@ -29,7 +29,8 @@ def choose_recipe(
     held = {key: value for key, value in (stored or {}).items() if key != TASK_KEY}
     tensor, image_shapes, image = _image_input(spec, adapter, inputs, shapes)
     stated = spec.stated_recipe(image)
-    recipe = fit_recipe(overlay(spec.usual_recipe(image), held, stated), tensor, image_shapes)
+    settings = overlay(spec.usual_recipe(image), held, adapter.recipe_changes(image_shapes), stated)
+    recipe = fit_recipe(settings, tensor, image_shapes)
     used = recipe.model_dump(mode="json")
     if changed := [key for key in stated if key in held and used[key] != held[key]]:
         was = ", ".join(f"{key} {held[key]}" for key in changed)

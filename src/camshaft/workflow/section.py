@@ -57,7 +57,7 @@ class Section(BaseModel):
     def defaults(cls) -> Tree:
         sections = cls.sections()
         return {
-            name: sections[name].defaults()
+            field.alias or name: sections[name].defaults()
             if name in sections
             else MISSING
             if field.is_required()
@@ -84,6 +84,10 @@ class Section(BaseModel):
         """A field's value, or None where it is missing: a build often goes without the data's keys."""
         return getattr(self, name) if self.is_readable(name) else None
 
+    def idle_sections(self) -> tuple[str, ...]:
+        """The dotted keys of sections that no action reads, given the other keys' values."""
+        return ()
+
     if not TYPE_CHECKING:  # It would let any attribute through the type checker.
 
         def __getattribute__(self, name):
@@ -104,6 +108,11 @@ class Section(BaseModel):
         return handler(value)
 
     @classmethod
+    def own_keys(cls) -> list[str]:
+        """A field has an alias where its key is also a method's name."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
     def unused_keys(cls) -> list[str]:
         return [key for base in cls.__mro__ for key in vars(base).get("unused", "").split()]
 
@@ -116,13 +125,13 @@ class Section(BaseModel):
 
     @classmethod
     def dotted_keys(cls) -> Iterator[str]:
-        yield from cls.model_fields
+        yield from cls.own_keys()
         for name, section in cls.sections().items():
             yield from (f"{name}.{key}" for key in section.dotted_keys())
 
     @classmethod
     def _unknown_keys(cls, tree: Tree, prefix: str) -> Iterator[str]:
-        known = [*cls.model_fields, *cls.unused_keys()]
+        known = [*cls.own_keys(), *cls.unused_keys()]
         sections = cls.sections()
         for key, value in tree.items():
             if key in sections and isinstance(value, dict):
@@ -136,7 +145,7 @@ class Section(BaseModel):
             elif cls.shared_with_training:
                 log.warning("The spec's key %s%s is unknown, and has no effect.", prefix, key)
             else:
-                yield f"Unknown key {prefix}{key}. The keys there are {', '.join(cls.model_fields)}."
+                yield f"Unknown key {prefix}{key}. The keys there are {', '.join(cls.own_keys())}."
 
 
 def similar(word: str, known: list[str]) -> list[str]:

@@ -1,0 +1,214 @@
+"""Change detection: images from before and after in, and a class for each pixel out."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+
+from camshaft.core.dtypes import Array
+from camshaft.core.errors import InputError, ModelError, OptionError
+from camshaft.core.shapes import format_shape
+from camshaft.engine.contents import TensorInfo
+from camshaft.vision import masks
+from camshaft.vision.adapter import Adapter, Labels, Prediction
+from camshaft.vision.confusion import Confusion
+from camshaft.vision.images import find_images
+from camshaft.vision.inputs import unique_names
+from camshaft.vision.pixel_scores import count_pixels, mean_figures, write_class_reports
+from camshaft.vision.predictor import Predictor
+from camshaft.vision.samples import Result, Sample, read_source
+from camshaft.vision.task import Metrics
+from camshaft.vision.text import read_lines
+from camshaft.vision.writing import write_image
+
+log = logging.getLogger(__name__)
+
+_FINAL_OUTPUT = "output_final"
+_BLACK_AND_WHITE = {0: (0, 0, 0), 1: (255, 255, 255)}
+_UNSCORED_COLOUR = (128, 128, 128)
+_HALF_BRIGHT = 128
+_GAP = 10
+
+
+@dataclass(frozen=True)
+class ChangePrediction(Prediction):
+    mask: Array
+    """The class of each pixel of the earlier image. 0 is no change."""
+
+
+class ChangeDetector(Adapter):
+    kind: ClassVar[str] = "change"
+
+    @property
+    def images_per_sample(self) -> int:
+        return 2
+
+    def decode(self, result: Result, labels: Labels | None) -> ChangePrediction:
+        name = _final(result.outputs.names)
+        scores = result.outputs[name]
+        _require_class_maps(name, (1, *scores.shape))
+        result.require_finite(scores.max())
+        return ChangePrediction(str(result.sample), masks.best_classes(scores, result.geometry))
+
+
+def declared_classes(outputs: Sequence[TensorInfo], expected: int | None) -> int | None:
+    """How many classes the model tells apart, if its outputs' shapes say, or else `expected`."""
+    name = _final([output.name for output in outputs])
+    shape = next(output.shape for output in outputs if output.name == name)
+    if shape is None:
+        return expected
+    _require_class_maps(name, shape)
+    if isinstance(shape[1], str):
+        return expected
+    if expected not in (None, shape[1]):
+        raise OptionError(
+            f"The spec has {expected} classes, but the model's output {name} has {shape[1]}.",
+            "Check the model, or correct dataset.segment.num_classes.",
+        )
+    return shape[1]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Folders in which a pair's images and its mask share a name."""
+
+    before: Path
+    after: Path
+    labels: Path
+    listing: Path
+    label_suffix: str
+
+    def samples(self) -> list[Sample]:
+        """A sample's truth is the path of its mask."""
+        listed = self._listed()
+        names = unique_names([self.before / file for file in listed])
+        return [
+            Sample((self.before / file, self.after / file), name, self._label(file))
+            for file, name in zip(listed, names, strict=True)
+        ]
+
+    def _listed(self) -> list[str]:
+        if not self.listing.parent.exists():
+            log.info("There is no %s, so every image in %s is used.", self.listing.parent, self.before)
+            return [str(path.relative_to(self.before)) for path in find_images(self.before)]
+        lines = read_lines(self.listing, "list of pairs")
+        written = (line.replace("\\", "/") for line in lines if not line.startswith("#"))
+        listed = [line if os.path.isfile(self.before / line) else line.split()[0] for line in written]  # noqa: PTH113
+        if whole := next(filter(os.path.isabs, listed), None):  # It would be compared with itself.
+            raise InputError(
+                f"The list of pairs {self.listing} holds the absolute path {whole}.",
+                f"List the names that the files have in both {self.before} and {self.after}.",
+            )
+        return listed
+
+    def _label(self, file: str) -> Path:
+        suffixed = self.labels / (os.path.splitext(file)[0] + self.label_suffix)  # noqa: PTH122
+        return next(filter(os.path.exists, (suffixed, self.labels / file)), suffixed)
+
+
+@dataclass(frozen=True)
+class ChangeDetection:
+    pairs: Pairs
+    classes: int | None = None
+    white_is_change: bool = True
+    """Otherwise a true mask holds class ids."""
+    colours: Mapping[int, masks.Rgb] = field(default_factory=dict)
+
+    def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
+        classes = self._classes(predictor)
+
+        def judge(result: Result) -> tuple[Array, int]:
+            predicted = ChangeDetector().decode(result, None).mask
+            truth = self._truth(result.sample.truth, result.geometry.original)
+            if folder is not None:
+                self._write(folder, result.sample, classes, predicted, truth)
+            return count_pixels(truth, predicted, classes), truth.size
+
+        confusion, pixels = Confusion(classes), 0
+        for counts, size in predictor.map(self.pairs.samples(), judge):
+            confusion.counts += counts
+            pixels += size
+        metrics = mean_figures(confusion)
+        ignored = pixels - int(confusion.counts.sum())
+        if ignored and not confusion.support[1:].any():
+            log.warning(
+                "The masks show no change, and %d of their pixels have values of no class. "
+                "If white marks change, set dataset.segment.label_transform=norm.",
+                ignored,
+            )
+        if folder is not None:
+            write_class_reports(folder, confusion, [str(index) for index in range(classes)])
+        for name in ("iou", "F1", "precision", "recall"):
+            metrics |= {
+                f"{name}_{index}": value for index, value in enumerate(getattr(confusion, name.lower()))
+            }
+        return metrics | {"ignored_pixels": ignored}
+
+    def infer(self, predictor: Predictor, folder: Path) -> None:
+        classes = self._classes(predictor)
+
+        def write(result: Result) -> None:
+            self._write(folder, result.sample, classes, ChangeDetector().decode(result, None).mask)
+
+        count = sum(1 for _ in predictor.map(self.pairs.samples(), write))
+        log.info("Wrote %d masks into %s.", count, folder / "masks")
+
+    def headline(self, metrics: Metrics) -> float:
+        return float(metrics["miou"])
+
+    def _classes(self, predictor: Predictor) -> int:
+        classes = declared_classes(predictor.outputs, self.classes)
+        assert classes  # A predictor's outputs have the shapes of a real run.
+        return classes
+
+    def _truth(self, path: Path, size: tuple[int, int]) -> Array:
+        by_colour = None if self.white_is_change else {rgb: index for index, rgb in self.colours.items()}
+        values = masks.read_ids(path, by_colour)
+        masks.require_same_size(values, path, size)
+        if not self.white_is_change:
+            return values
+        if 0 < values.max() < _HALF_BRIGHT:
+            raise InputError(
+                f"The highest value in the mask {path} is {values.max()}, but change should be 255.",
+                "If the masks hold class ids, set dataset.segment.label_transform=None.",
+            )
+        return (values >= _HALF_BRIGHT).astype(np.int32)
+
+    def _write(self, folder: Path, sample: Sample, classes: int, predicted: Array, *truth: Array) -> None:
+        usual = _BLACK_AND_WHITE if classes == 2 else {0: _BLACK_AND_WHITE[0]}
+        colours = masks.colour_table(classes + 1, {**usual, **self.colours, classes: _UNSCORED_COLOUR})
+        maps = [
+            Image.fromarray(colours[np.where(ids < 0, classes, ids.clip(max=classes))])
+            for ids in (predicted, *truth)
+        ]
+        picture = f"{sample.name}{Path(str(sample)).suffix}.jpg"  # TAO keeps the image's own suffix too.
+        masks.write_ids(folder / "masks" / f"{sample.name}.png", predicted)
+        write_image(folder / picture, maps[0])
+        panels = [*map(read_source, sample.images), *maps]
+        write_image(folder / "combined_visualisation" / picture, _side_by_side(panels))
+
+
+def _final(names: Sequence[str]) -> str:
+    return _FINAL_OUTPUT if _FINAL_OUTPUT in names else names[-1]
+
+
+def _require_class_maps(name: str, shape: Sequence[int | str]) -> None:
+    if len(shape) != 4 or shape[1] == 1:
+        raise ModelError(
+            f"Change detection needs a map of scores for each of two or more classes, but the model's "
+            f"output {name} is {format_shape(shape)}.",
+            "For a model that scores whole components, set task=classify.",
+        )
+
+
+def _side_by_side(panels: Sequence[Image.Image]) -> Image.Image:
+    width, height = size = panels[0].size
+    sheet = Image.new("RGB", (len(panels) * (width + _GAP) - _GAP, height), "white")
+    for place, panel in enumerate(panels):
+        sheet.paste(panel.resize(size), (place * (width + _GAP), 0))
+    return sheet

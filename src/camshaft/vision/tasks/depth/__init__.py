@@ -1,0 +1,1 @@
+"""Depth from one image, and disparity from a stereo pair."""

@@ -1,0 +1,58 @@
+"""A table of components, and the image files that its rows stand for."""
+
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from camshaft.core.errors import InputError
+from camshaft.vision.images import is_hidden
+from camshaft.vision.samples import Sample
+from camshaft.vision.tables import read_csv
+
+Row = dict[str, str]
+_COLUMNS = ("input_path", "golden_path", "object_name")
+
+
+@dataclass(frozen=True)
+class Components:
+    table: Path
+    images: Path
+    endings: Sequence[str]
+    """What follows a component's name for each light, as in `_SolderLight.jpg`."""
+
+    def rows(self, *, labelled: bool) -> list[Row]:
+        rows = read_csv(self.table, "table of components", (*_COLUMNS, "label") if labelled else _COLUMNS)
+        needed = ("object_name", "label") if labelled else ("object_name",)
+        for (number, row), column in itertools.product(enumerate(rows, 1), needed):
+            if not row[column]:
+                raise InputError(
+                    f"Row {number} below the header of {self.table} has no {column}.",
+                    "Fill it in, or remove the row.",
+                )
+        return rows
+
+    def samples(self, rows: Sequence[Row], goldens: int) -> list[Sample]:
+        """With up to `goldens` goldens each. A sample's truth is the index of its row."""
+        names_in = functools.cache(self._names_in)
+        samples = []
+        for index, row in enumerate(rows):
+            own, golden = (self.images / row[column].replace("\\", "/") for column in _COLUMNS[:2])
+            name = row["object_name"]
+            present = names_in(golden) if goldens > 1 else []
+            chosen = sorted(present, key=lambda other: other != name)[:goldens] or [name]
+            parts = [(own, name), *((golden, other) for other in chosen)]
+            paths = (folder / f"{stem}{ending}" for folder, stem in parts for ending in self.endings)
+            samples.append(Sample(tuple(paths), truth=index))
+        return samples
+
+    def _names_in(self, folder: Path) -> list[str]:
+        """Of the components that are there under every light, sorted."""
+        try:
+            files = [name for name in os.listdir(folder) if not is_hidden(name)]  # noqa: PTH208
+        except OSError:
+            return []  # The row's own golden is then named and counted as unreadable.
+        by_light = ({f.removesuffix(end) for f in files if f.endswith(end)} for end in self.endings)
+        return sorted(set.intersection(*by_light))
