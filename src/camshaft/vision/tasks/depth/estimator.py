@@ -77,10 +77,9 @@ def map_at(result: Result, size: Pair) -> Array:
     import cv2
 
     values, geometry = raw_map(result), result.geometry
-    if geometry.resized == geometry.canvas:
-        values = cv2.resize(values, size[::-1], interpolation=cv2.INTER_CUBIC)
-    else:
-        values = replace(geometry, original=size).map_to_original(values, "linear", np.nan)
+    if geometry.resized != geometry.canvas:  # Padding goes first, or enlarging would blend it in.
+        values = replace(geometry, original=geometry.resized).map_to_original(values, "linear", np.nan)
+    values = cv2.resize(values, size[::-1], interpolation=cv2.INTER_CUBIC)
     if len(result.geometries) == 1:
         return values
     left, right = (image.original for image in result.geometries)
