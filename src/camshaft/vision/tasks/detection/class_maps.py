@@ -1,0 +1,87 @@
+"""Files that name a detector's labels."""
+
+import enum
+import logging
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from camshaft.core.errors import FileError, InputError
+from camshaft.vision.adapter import Labels
+from camshaft.vision.text import read_json, read_text
+
+log = logging.getLogger(__name__)
+
+_BACKGROUNDS = ("background", "__background__", "_background_", "n/a")
+_MOST_LABELS = 1_000_000
+_REMEDY = "Give a name on each line of a text file, or a YAML or JSON mapping such as {1: cat, 2: dog}."
+
+
+class FirstLine(enum.Enum):
+    """The label that a list's first name is for, unless that name is the background's."""
+
+    ZERO = enum.auto()
+    ONE = enum.auto()
+    BY_COUNT = enum.auto()
+    """One if the list is one short of the model's labels, else zero."""
+
+
+def read_class_map(path: Path, first: FirstLine, label_count: int | None) -> Labels:
+    """The name of each label from 0, which is empty for one that the file leaves out."""
+    entries = _entries(path)
+    if not isinstance(entries, dict):
+        one_short = first is FirstLine.BY_COUNT and len(entries) + 1 == label_count
+        has_background = bool(entries) and str(entries[0]).lower() in _BACKGROUNDS
+        start = int((first is FirstLine.ONE or one_short) and not has_background)
+        log.info("The first name in %s is label %d.", path, start)
+        entries = dict(enumerate(entries, start))
+    elif not any(str(key).isdecimal() for key in entries) and _are_ids(entries.values()):
+        entries = {label: name for name, label in entries.items()}
+    if not any(entries.values()) or not all(map(_is_entry, entries.items())):
+        raise InputError(f"The class map {path} is neither a list of names nor a name for each id.", _REMEDY)
+    return by_label({int(label): str(name) for label, name in entries.items()})
+
+
+def by_label(names: Mapping[int, str]) -> Labels:
+    return tuple(names.get(label, "") for label in range(max(names, default=-1) + 1))
+
+
+def comparable(name: str) -> str:
+    """KITTI files write `Traffic_light` for what a class map calls `traffic light`."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def _entries(path: Path) -> list[Any] | dict[Any, Any]:
+    suffix = path.suffix.lower()
+    if suffix not in (".json", ".yaml", ".yml"):
+        # A blank line between names keeps its number, as in TAO.
+        lines = read_text(path, "class map").strip().splitlines()
+        return [name.strip() for name in (lines[0].rstrip(";").split(";") if len(lines) == 1 else lines)]
+    try:
+        # As text throughout, or a class named `no` would be false.
+        tree = (
+            read_json(path, "class map")
+            if suffix == ".json"
+            else yaml.load(read_text(path, "class map"), yaml.BaseLoader)
+        )
+    except yaml.YAMLError as error:
+        raise FileError(f"The class map {path} is not valid YAML.", _REMEDY) from error
+    if isinstance(tree, dict):
+        # Hugging Face's config.json, and Ultralytics' data.yaml.
+        tree = next(
+            (tree[key] for key in ("id2label", "names") if isinstance(tree.get(key), dict | list)), tree
+        )
+    return tree if isinstance(tree, dict | list) else []
+
+
+def _are_ids(values: Collection[Any]) -> bool:
+    return len({str(value) for value in values if str(value).isdecimal()}) == len(values)
+
+
+def _is_entry(entry: tuple[Any, Any]) -> bool:
+    label, name = entry
+    return str(label).isdecimal() and int(label) < _MOST_LABELS and isinstance(name, str | int)
