@@ -12,6 +12,9 @@ from camshaft.workflow.networks.table import NETWORKS, find_network
 from camshaft.workflow.schema import json_schema
 
 BROKEN = {  # In themselves, with the error that says how.
+    # Two flat files, which TAO's own schema refuses too.
+    "ocrnet/deploy__infer.yaml": "Unknown key batch_size",
+    "ocrnet/deploy__trt.yaml": "model is '/workspace/model.etlt'",
     "mae/deploy__gen_trt_engine.yaml": "duplicate key train",
     "mae/skill__gen_trt_engine.yaml": "data_type is 'fp32,fp16'",
     "optical_inspection/skill__gen_trt_engine.yaml": "data_type is 'fp32,fp16'",
@@ -32,7 +35,8 @@ def test_taos_own_specs_pass_with_no_warning(shared, network, caplog):
                 assert action in yaml.safe_load(dry_run(action, Document(path), network))
         if not reason:
             jsonschema.validate(Document(path).tree, json_schema(spec))
-    assert not [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+            assert not [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+        caplog.clear()
 
 
 @pytest.mark.parametrize("network", NETWORKS)

@@ -37,7 +37,7 @@ class Classes:
         """For each folder that holds one of `paths`, the class: that of the nearest folder named for one."""
         by_name = defaultdict(list)
         for index, listed in enumerate(self.names):
-            by_name[_composed(listed)].append(index)
+            by_name[composed(listed)].append(index)
         indices = {}
         for folder in dict.fromkeys(path.parent for path in paths):
             if not folder.is_relative_to(root) or folder == root:
@@ -46,7 +46,7 @@ class Classes:
                     f"The image {stray} has no class, as it is in no class folder.",
                     "Lay the images out as FOLDER/CLASS/IMAGE, or run inference, which needs no labels.",
                 )
-            names = [_composed(part) for part in reversed(folder.relative_to(root).parts)]
+            names = [composed(part) for part in reversed(folder.relative_to(root).parts)]
             name = next((name for name in names if name in by_name), None)
             if name is None:
                 raise InputError(
@@ -98,6 +98,6 @@ def _read_class_map(path: Path) -> Classes:
     return Classes(tuple(by_index[str(index)] for index in range(len(by_index))), str(path))
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS spells accents in folder names with other code points than editors do."""
     return unicodedata.normalize("NFC", name)

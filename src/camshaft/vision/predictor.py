@@ -20,11 +20,15 @@ R = TypeVar("R")
 
 
 class Predictor:
-    def __init__(self, run: Run, feeder: Feeder, labels: Labels | None = None) -> None:
+    def __init__(
+        self, run: Run, feeder: Feeder, labels: Labels | None = None, device: str | None = None
+    ) -> None:
         self._run = run
         self.feeder = feeder
         self.labels = labels
         """The class names that the engine holds."""
+        self.device = device
+        """Where it runs, for a task that has a second engine."""
         self.images = 0
         """The samples so far that had an image."""
         self.seconds = 0.0

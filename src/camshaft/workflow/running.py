@@ -62,4 +62,4 @@ def _predictor(spec: Spec, action: Action, engine: Engine, device: str | None) -
         )
     with engine.context(device=device) as context:
         log.info("Running on %s in batches of %d.", context.device, feeder.batch_size)
-        yield Predictor(context.run, feeder, engine.labels)
+        yield Predictor(context.run, feeder, engine.labels, context.device)

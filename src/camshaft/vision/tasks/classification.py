@@ -122,7 +122,7 @@ class Classification:
         top_k = self.classifier.top_k
         cuts = {"top_k_accuracy": top_k, "top_1_accuracy": 1, "top_5_accuracy": 5}
         metrics = {name: float((places < k).mean()) for name, k in cuts.items()} | {"top_k": top_k}
-        return metrics | _report_classes(truth, best, classes.names, folder)
+        return metrics | report_classes(truth, best, classes.names, folder)
 
     def infer(self, predictor: Predictor, folder: Path) -> None:
         inputs = Inputs(self.images)
@@ -171,7 +171,7 @@ def place_of(truth: int, scores: Array) -> int:
     return int(np.count_nonzero(scores[:truth] >= own) + np.count_nonzero(scores[truth:] > own))
 
 
-def _report_classes(truth: Array, best: Array, labels: Labels, folder: Path | None) -> Metrics:
+def report_classes(truth: Array, best: Array, labels: Labels, folder: Path | None) -> Metrics:
     """Means over the classes that occur or are predicted, as in scikit-learn."""
     present = np.union1d(truth, best)
     confusion = Confusion(len(present))

@@ -1,0 +1,1 @@
+"""Embeddings, and retrieval by them: of a class among reference images, and between images and texts."""

@@ -1,0 +1,38 @@
+"""Folders of images, each image with its caption in a text file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from camshaft.vision.images import find_images
+from camshaft.vision.inputs import listed_path
+from camshaft.vision.text import read_lines
+
+
+@dataclass(frozen=True)
+class CaptionedFolder:
+    folder: Path
+    captions: Path | None = None
+    """By default they lie with the images."""
+    suffix: str = ".txt"
+    list_file: Path | None = None
+
+    def locations(self) -> list[Path]:
+        """The listed images, else the folder."""
+        if self.list_file is None:
+            return [self.folder]
+        return [listed_path(line, self.folder) for line in read_lines(self.list_file, "list of images")]
+
+    def images(self) -> list[Path]:
+        return self.locations() if self.list_file else find_images(self.folder)
+
+    def caption_file(self, image: Path) -> Path:
+        """In a tree like the images'; for a listed image, else at the top of the captions' folder."""
+        root, name = self.captions or self.folder, image.stem + self.suffix
+        below = image.parent.relative_to(self.folder) if image.parent.is_relative_to(self.folder) else ""
+        mirrored = root / below / name
+        return root / name if self.list_file and not mirrored.is_file() else mirrored
+
+    def caption(self, image: Path) -> str:
+        """Empty if there is none."""
+        path = self.caption_file(image)
+        return "\n".join(read_lines(path, "caption")) if path.is_file() else ""
