@@ -16,8 +16,10 @@ _ENLARGEMENT = 1.14
 
 class Model(Section):
     shared_with_training = True
-    unused = "backbone pretrained_model_path pretrained_trunk_path pretrained_embedder_path "
- "input_channels feat_dim"
+    unused = (
+        "backbone pretrained_model_path pretrained_trunk_path pretrained_embedder_path "
+        "input_channels feat_dim"
+    )
 
     input_width: Count = 224
     input_height: Count = 224
