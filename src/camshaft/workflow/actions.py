@@ -89,7 +89,8 @@ def dry_run(action: Action, document: Document, network: str | None) -> str:
         except MissingValueError as error:
             missing.append(error.key)
         for key, value in leaves(tree):
-            if isinstance(value, Unreadable) and schema.may_read(action, key) and not key.startswith(idle):
+            wanted = schema.may_read(action, key) and not f"{key}.".startswith(idle)
+            if isinstance(value, Unreadable) and wanted:
                 if not isinstance(value.error, MissingValueError):
                     raise value.error
                 missing.append(value.error.key)

@@ -85,7 +85,7 @@ class Section(BaseModel):
         return getattr(self, name) if self.is_readable(name) else None
 
     def idle_sections(self) -> tuple[str, ...]:
-        """The dotted keys of sections that no action reads, given the other keys' values."""
+        """The sections and dotted keys that no action reads, given the other keys' values."""
         return ()
 
     if not TYPE_CHECKING:  # It would let any attribute through the type checker.
