@@ -141,9 +141,12 @@ class DetectorSpec(Spec):
         test, unlabelled = self.dataset.test_data_sources, self.dataset.infer_data_sources
         class_map = existing(unlabelled.if_given("classmap")) or existing(test.if_given("classmap"))
         count = self.adapter(Action.GEN_TRT_ENGINE).label_count(outputs)
-        if class_map:
+        # No names are better than shifted ones, so a rule that needs the count is not applied without it.
+        if class_map and (count or self.first_line is not FirstLine.BY_COUNT):
             return read_class_map(class_map, self.first_line, count)
-        return category_names(test.if_given("json_file"), self.numbering(), count)
+        if count or self.numbering() is not Numbering.ORDER:
+            return category_names(test.if_given("json_file"), self.numbering(), count)
+        return None
 
     def batch_size(self, action: Action) -> int | None:
         return super().batch_size(action) or self.dataset.batch_size

@@ -101,7 +101,7 @@ class ObjectDetection:
         with_masks: bool = False,
     ) -> Metrics:
         """`category_ids` are by label."""
-        scored = self.truth and self.truth.category_ids
+        scored = self.truth.category_ids if self.truth else None
         _check_reach(coco, category_ids.values(), scored)
         scores = {"": CocoScores(coco, "bbox", scored or None)}
         if with_masks:

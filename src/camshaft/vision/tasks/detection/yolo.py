@@ -10,7 +10,7 @@ import numpy as np
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import ModelError
 from camshaft.core.shapes import format_shape
-from camshaft.vision.geometry import Pair
+from camshaft.vision.geometry import Geometry, Pair
 from camshaft.vision.samples import Result
 from camshaft.vision.tasks.detection.boxes import Found, corners, suppress
 from camshaft.vision.tasks.detection.detector import Detector, Fraction, Pattern
@@ -76,6 +76,7 @@ class Yolox(_Yolo):
         boxes = rows[:, :4]
         if not self.decoded:
             boxes = np.hstack([boxes[:, :2] + cells[:, :2], np.exp(boxes[:, 2:])]) * cells[:, 2:]
+        boxes = boxes * np.tile(_rounding_of_sides(result.geometry), 2)
         return self._kept(result, boxes, scores[likely], rows[:, 5:].argmax(axis=1))
 
 
@@ -92,6 +93,13 @@ class YoloV8(_Yolo):
         scores = rows[:, 4:].max(axis=1)
         likely = scores >= self.threshold
         return self._kept(result, rows[likely, :4], scores[likely], rows[likely, 4:].argmax(axis=1))
+
+
+def _rounding_of_sides(geometry: Geometry) -> Array:
+    """Across and down. YOLOX's training scales boxes by a letterbox's ratio, but rounds the image's sides."""
+    exact = np.multiply(geometry.original, np.divide(geometry.canvas, geometry.original).min())
+    is_letterbox = np.array_equal(np.floor(exact), geometry.resized)
+    return (geometry.resized / exact)[::-1] if is_letterbox else np.ones(2)
 
 
 @functools.lru_cache(16)
