@@ -154,13 +154,14 @@ def test_an_engine_built_from_a_spec_with_neither_task_nor_lights(board):
     assert float(board.rows("trt_inference/inference.csv")[1][4]) == pytest.approx(72**0.5 * 200 / 255)
 
 
-def test_a_spreadsheets_table_keeps_its_rows_and_columns(board):
+def test_a_spreadsheets_table_keeps_its_rows_and_columns(board, caplog):
     lines = ["top\\board;golden;Shift;é1;=1+1", "golden;golden;pass;é1;", "golden;golden;PASS;gone;x"]
     write_table(*(f"{line}\r" for line in ["\ufeffInput_Path;golden_path;Label;object_name;note", *lines]))
     found = board.run_all()
     assert (found["total_accuracy"], found["images"], found["unreadable_images"]) == (100, 2, 1)
     rows = board.rows("trt_evaluate/evaluate.csv")
     assert [(row[4], row[6]) for row in rows[1:]] == [("'=1+1", "DEFECT"), ("", "PASS"), ("x", "")]
+    assert "{'Shift': 1, 'pass': 1, 'PASS': 1}" in caplog.text
 
 
 def test_only_evaluate_needs_labels(board):

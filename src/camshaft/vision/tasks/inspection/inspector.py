@@ -110,7 +110,7 @@ def score_of(result: Result) -> float:
             f"An inspection network gives two embeddings, two logits or a distance; the model gives {found}.",
             "Check the model and the network's name. For maps of change, use visual_changenet task=segment.",
         )
-    result.require_finite(score)
+    result.require_finite(float(score))
     return float(score)
 
 

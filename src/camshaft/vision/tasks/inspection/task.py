@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from camshaft.vision.tasks.inspection.inspector import Inspector, gives_probabil
 log = logging.getLogger(__name__)
 
 _SOUND = "PASS"
+_MOST_LOGGED_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Inspection:
         rows = self.components.rows(labelled=True)
         scores = self._scores(predictor, rows, folder and folder / "evaluate.csv")
         defects = np.array([rows[index]["label"].upper() != _SOUND for index in scores])
+        labels = Counter(row["label"] for row in rows).most_common(_MOST_LOGGED_LABELS)
+        log.info("Any label but %s is a defect. The commonest: %s.", _SOUND, dict(labels))
         if defects.all():
             log.warning("No row is labelled %s, so every one counts as a defect.", _SOUND)
         return defect_figures(defects, np.array(list(scores.values())), self.inspector.margin)
