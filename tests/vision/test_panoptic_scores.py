@@ -14,7 +14,7 @@ def test_the_figures_are_torchmetrics():
     random, tallies = np.random.default_rng(0), np.zeros((5, 4))
     for _ in range(20):
         numbers = np.kron(random.integers(0, 8, (4, 4)), np.ones((6, 6), int))
-        numbers = np.unique(np.append(numbers, 0), return_inverse=True)[1][:-1].reshape(24, 24)
+        numbers = np.unique(numbers, return_inverse=True)[1].reshape(24, 24)  # No segment is empty.
         classes = [2, 3, *random.integers(0, 2, numbers.max() - 2)]
         mistaken = [n if n > 1 or random.random() < 0.8 else 1 - n for n in classes]
         shifted = np.roll(np.roll(numbers, random.integers(0, 4), 0), random.integers(0, 3), 1)

@@ -135,7 +135,7 @@ def write_data(workspace, truths, crowds=()):
         write_json(f"{name}.json", {"images": images, "categories": CATEGORIES, "annotations": items})
     write_json("labels.json", CATEGORIES)
     lines = (json.dumps({"img": f"images/{n}.png", "segm": f"ade/{n}.png"}) for n in range(len(truths)))
-    Path("ade.jsonl").write_text("\ufeff" + "\r\n".join(lines) + "\r\n\r\n")
+    Path("ade.jsonl").write_text("\ufeff" + "\r".join(lines) + "\r\n\r\n")
 
 
 def write_json(path, value):
@@ -228,7 +228,7 @@ def test_mask_ap_is_pycocotools(workspace, write_model, override):
     write_model(workspace, "instance")
     metrics = workspace.run_all(*override.split())
     truth = COCO("instances.json")
-    oracle = COCOeval(truth, truth.loadRes("results/trt_evaluate/predictions.json"), "segm")
+    oracle = COCOeval(truth, truth.loadRes("results/trt_evaluate/coco_predictions.json"), "segm")
     for step in (oracle.evaluate, oracle.accumulate, oracle.summarize):
         step()
     assert [metrics[name] for name in FIGURES] == pytest.approx(oracle.stats)
@@ -275,6 +275,14 @@ def test_evaluate_needs_no_label_map_and_warns_of_one_that_disagrees(scene, capl
     write_json("labels.json", CATEGORIES[::-1])
     assert scene.run("evaluate")["PQ"] == 1
     assert "scored as 'cat', as in the annotations, but the label map calls it 'sky'" in caplog.text
+
+
+def test_inference_takes_names_from_the_engine_without_a_label_map(scene):
+    write_mask2former(scene, "panoptic")
+    scene.run("gen_trt_engine")
+    scene.run("inference", "dataset.label_map=null", "model.sem_seg_head.num_classes=3")
+    first = read_json("trt_inference/panoptic/0.json")["segments_info"][0]
+    assert (first["label"], first["category_id"]) == ("cat", None)
 
 
 def test_overlays_never_replace_the_images(scene):

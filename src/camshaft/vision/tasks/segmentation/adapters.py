@@ -120,7 +120,7 @@ class Mask2FormerSegmenter(QuerySegmenter):
         outputs = [result.outputs[name] for name in result.outputs.names if name != "prob_masks"]
         masks = [values for values in outputs if values.ndim == 3][-1]
         scores = next(values for values in outputs if values.ndim == 1 and values.dtype.kind == "f")
-        classes = next(values for values in outputs if values.dtype.kind != "f")
+        classes = next(values for values in outputs if values.ndim == 1 and values.dtype.kind != "f")
         queries = (
             Query(int(classes[n]), float(scores[n]), enlarged(masks[n], result.geometry))
             for n in np.flatnonzero(scores >= self.threshold)

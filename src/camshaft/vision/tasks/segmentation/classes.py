@@ -23,7 +23,7 @@ _USUAL_COUNT = 200  # TAO's default for Mask2Former, whose instance and panoptic
 
 
 class SegmentClass(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     id: int | None
     """In the dataset. None for an output that no listed class belongs to."""
@@ -80,7 +80,8 @@ class LabelMap:
             return self._filled(numbered, count, "the annotations")
         if listed:
             return self._filled(listed, count, str(self.path))
-        names = stored or [str(index + self.first_id) for index in range(count)]
+        known = dict(enumerate(stored or ()))
+        names = (known.get(index, str(index + self.first_id)) for index in range(count))
         # Places in a list that is not at hand say nothing of the dataset's ids.
         ids = (None if self.by_position else index + self.first_id for index in range(count))
         return Classes(SegmentClass(id=n, name=name) for n, name in zip(ids, names, strict=True))

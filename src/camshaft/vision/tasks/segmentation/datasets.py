@@ -49,7 +49,7 @@ class AdeList(Dataset):
 
     def __init__(self, path: Path, root: Path | None) -> None:
         self.samples: list[Sample] = []
-        for number, line in enumerate(read_text(path, "list of annotations").split("\n"), 1):
+        for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path, "list of annotations")), 1):
             if not line.strip():
                 continue
             try:

@@ -74,7 +74,7 @@ class Scoring:
             scores.add(image, size, found)
             records += found
         if self.folder is not None:
-            write_json(self.folder / "predictions.json", records, indent=None)
+            write_json(self.folder / "coco_predictions.json", records, indent=None)
         return scores.summary()
 
     def panoptic(self) -> Metrics:
