@@ -131,6 +131,7 @@ def test_crossed_corners_are_untangled_and_flat_outlines_are_counted_apart():
         ("ICDAR2015Dataset", f'{UPPER}, "###"', 4, True),
         ("ICDAR2015Dataset", f"{UPPER},10,30,10,20,42", 6, False),
         ("ICDAR2015Dataset", UPPER, 4, False),
+        ("ICDAR2015Dataset", f"{UPPER},###,\n,,,".replace(",", ";"), 4, True),
         ("UberDataset", "0 0 9 0 9 9 0 0\tMain\tWORD", 4, False),
         ("UberDataset", "0 0 9 0 9 9 0 0\tMain Street\tSTREET_NAME", 4, True),
     ],

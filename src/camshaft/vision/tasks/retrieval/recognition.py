@@ -97,7 +97,8 @@ class Recognition:
 
     def _labelled(self, root: Path) -> list[Sample]:
         """An image's class is its outermost folder; with a list of classes, its nearest on the list."""
-        listed = self.classes_file and set(map(composed, read_lines(self.classes_file, "list of classes")))
+        file = self.classes_file
+        listed = None if file is None else set(map(composed, read_lines(file, "list of classes")))
         samples = []
         for path in find_images(root):
             folders = list(map(composed, path.relative_to(root).parts[:-1]))
@@ -105,7 +106,7 @@ class Recognition:
             if not names:
                 raise InputError(
                     f"The image {path} is in no folder that is named for a class"
-                    + (f" in {self.classes_file}." if folders else "."),
+                    + (f" in {file}." if folders else "."),
                     "Lay the images out as FOLDER/CLASS/IMAGE. A class_map, if given, has a class a line.",
                 )
             samples.append(Sample((path,), truth=names[0]))

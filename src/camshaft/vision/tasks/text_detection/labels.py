@@ -18,11 +18,12 @@ from camshaft.vision.text import read_lines
 
 Layout = Literal["ICDAR2015Dataset", "UberDataset"]
 
-_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _AMOUNT = re.compile(r"\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?")
 """Text such as 4,99 or 1,000,000, which would otherwise pass for further points."""
 _PAIR = re.compile(rf"(.+?)\t\s*(.+)|(.+?(?:{'|'.join(map(re.escape, SUFFIXES))})) +(.+)", re.IGNORECASE)
 _QUAD = 8
+_SEPARATORS = ",;\t"
 
 
 class Word(NamedTuple):
@@ -47,6 +48,8 @@ class LabelledText:
         read = self._uber_word if self.layout == "UberDataset" else self._icdar_word
         words = []
         for line in read_lines(path, "file of labels"):
+            if not line.strip(_SEPARATORS):
+                continue
             try:
                 words.append(read(line))
             except ValueError:
@@ -59,14 +62,13 @@ class LabelledText:
         return words
 
     def _icdar_word(self, line: str) -> Word:
-        cells = line.split(",")
+        cells = [cell.strip(' "') for cell in re.split(f"[{_SEPARATORS}]", line.rstrip(_SEPARATORS))]
         count = len(list(itertools.takewhile(_NUMBER.fullmatch, cells))) // 2 * 2
         if count < _QUAD:
             raise ValueError(line)
-        if _AMOUNT.fullmatch(",".join(cells[_QUAD:]).strip().strip('"')):
+        if _AMOUNT.fullmatch(",".join(cells[_QUAD:])):
             count = _QUAD
-        text = ",".join(cells[count:]).strip().strip('"')
-        return Word(_points(cells[:count]), text in self.ignore_tags)
+        return Word(_points(cells[:count]), ",".join(cells[count:]) in self.ignore_tags)
 
     def _uber_word(self, line: str) -> Word:
         """Lines of several words are labelled as well as their words, and are not to be found again."""

@@ -49,7 +49,7 @@ class TextDetector(Adapter):
     def probabilities(self, result: Result) -> Array:
         output = result.outputs[0]
         require_map(result.outputs.names[0], (1, *output.shape))
-        values = output[0].astype(np.float32, copy=False)
+        values: Array = output[0].astype(np.float32, copy=False)
         low, high = values.min(), values.max()
         if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
             raise InputError(

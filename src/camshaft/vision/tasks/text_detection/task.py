@@ -43,6 +43,8 @@ class TextDetection:
         if total.empty:
             first = next(image for image, tally in tallies.items() if tally.empty)
             log.warning("%d labelled words have no area and are left out; one is in %s.", total.empty, first)
+        if not total.labelled:
+            log.warning("No word is labelled that is not ignored, so every figure is 0.")
         counts = ("matched_regions", "found_regions", "labelled_regions")
         if folder is not None:
             rows = ((image, *tally[: len(counts)]) for image, tally in tallies.items())
