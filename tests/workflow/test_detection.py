@@ -125,6 +125,15 @@ def test_other_exports_and_numberings(workspace, caplog, network, model, ids, ov
         assert workspace.engine().recipe["resize"] == "letterbox"
 
 
+def test_yolox_boxes_are_scaled_back_by_the_ratio_that_its_training_uses(workspace):
+    prepare(workspace, "yolox")
+    workspace.run("gen_trt_engine")
+    pixels = np.zeros((65, 128, 3), np.uint8)  # Halved, with its height rounded down to 32.
+    pixels[8:40, 16:48, 0] = 250
+    (prediction,) = workspace.engine().predict(pixels, "cpu")
+    assert prediction.objects[0].box == pytest.approx((16, 8, 48, 40), abs=1e-4)
+
+
 def test_hugging_face_models_with_sigmoid_scores(workspace):
     prepare(workspace, "detr", detectors.write_detr)
     assert_all_found(workspace.run_all("model.scoring=sigmoid"))
