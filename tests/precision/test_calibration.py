@@ -1,10 +1,12 @@
 import logging
 import struct
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from camshaft.compiler.emulator import EmulatedRunner
 from camshaft.core.errors import FileError, InputError, OptionError
 from camshaft.precision.calibration.methods import METHODS, limit_by
 from camshaft.precision.calibration.statistics import Statistics
@@ -192,3 +194,25 @@ class TestCache:
         with pytest.raises(FileError, match=message):
             build(calibration_cache=tmp_path / "c")
         assert (tmp_path / "c").read_bytes() == content
+
+
+def test_a_gpu_runs_the_samples_that_fit_its_plan(monkeypatch):
+    """The emulator stands in for it."""
+    ran = []
+
+    class OnEmulator(EmulatedRunner):
+        def run(self, inputs, *rest):
+            ran.append(inputs["x"].shape)
+            return super().run(inputs, *rest)
+
+    model = parse(
+        "g (float[N,16,H,4] x) => (float[N,16,H,4] y) { c = Conv(x, w)  r = Relu(c)  y = Conv(r, w) }",
+        w=(16, 16, 1, 1),
+    )
+    options = {"shapes": {"x": [(8, 16, 4, 4)] * 3}, "calibration": [noise(2, 16, 4, 4), noise(1, 16, 5, 4)]}
+    on_cpu = build(model, **options)
+    monkeypatch.setattr("camshaft.builder.workshop.Workshop.gpu", SimpleNamespace(target="sm_90"))
+    monkeypatch.setattr("camshaft.builder.workshop.Workshop.compile", lambda *_: ())
+    monkeypatch.setattr("camshaft.runtime.cuda.runner.CudaRunner.for_engine", lambda c, _: OnEmulator(c))
+    assert error(build(model, **options), model) == pytest.approx(error(on_cpu, model), rel=0.2)
+    assert ran == [(1, 16, 4, 4)] * 4  # For overflows, and for ranges.
