@@ -70,19 +70,20 @@ def test_mistakes(options, message):
         build(**options)
 
 
-def drop(rows, shift, result="float[N,10]", tail="y = Identity(s)"):
+def drop(rows, shift, result="float[N,10]", tail="y = Identity(s)", classes=0):
     def model(offset):
         return load_model(
             parse(f"g (float[N,10] x) => ({result} y) {{ s = Add(x, b)  {tail} }}", b=np.float32(offset))
         )
 
     with Samples([np.float32(rows)], inputs_of(model(0))) as samples:
-        return Agreement(model(0), samples, range(len(samples))).drop(model(shift))
+        return Agreement(model(0), samples, range(len(samples)), classes).drop(model(shift))
 
 
 def test_agreement_weighs_a_changed_class_by_what_it_gives_up():
     rows, shift = np.log([[0.5, 0.42, *[0.01] * 8], [0.9, 0.02, *[0.01] * 8]]), np.eye(10)[1]
-    assert drop(rows, shift) == pytest.approx(100 * (0.5 - 0.42) / 2, rel=1e-4)
+    assert drop(rows, shift, classes=10) == pytest.approx(100 * (0.5 - 0.42) / 2, rel=1e-4)
+    assert drop(rows, 1, classes=10) == 0 < drop(rows, 1)  # Unlabelled, they might be an embedding.
     assert drop(rows, shift, tail="y = Softmax(s)") == pytest.approx(4, rel=1e-4)
     assert drop(rows, shift, "int64[N,1]", "y = ArgMax<axis=1>(s)") == 50
     assert drop(rows, np.nan) == 100
@@ -92,3 +93,10 @@ def test_agreement_of_embeddings_is_their_similarity():
     rows = noise(5, 10)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     assert drop(rows, np.eye(10)[0] / 10) == pytest.approx(0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("tail", ["y = GatherElements<axis=1>(x, i)", "y = Cast<to=1>(i)"])
+def test_picks_that_noise_reorders_cost_only_that_noise(tail):
+    rows = 1 + noise(5, 10) / 1000
+    picking = f"k = Constant<value_ints=[4]>()  v, i = TopK(s, k)  {tail}"
+    assert drop(rows, np.eye(10)[0] / 10, "float[N,4]", picking) == pytest.approx(0.05, rel=0.01)

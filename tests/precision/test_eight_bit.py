@@ -190,3 +190,13 @@ def test_the_check_catches_a_wrong_eight_bit_back_end(monkeypatch):
 def test_cross_compiles(precision, target):
     engine = build(precision=precision, shapes={"x": [(8, 3, 16, 16)] * 3}, targets=[target])
     assert all(program.cubin.size for program in engine._contents.plans[0].programs)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_other_ranges_need_no_other_kernels(precision, for_gpu):
+    def kernels(data):
+        engine = build(precision=precision, calibration=data, check=False, **for_gpu)
+        plan = compile_for_emulator(portable(engine), engine._contents.profiles[0], 0, CompileOptions())
+        return [program.definition for program in plan.programs]
+
+    assert kernels([noise(4, 3, 16, 16)]) == kernels([3 * noise(4, 3, 16, 16, seed=2)])

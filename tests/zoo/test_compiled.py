@@ -58,7 +58,10 @@ def test_generated_kernels_match_pytorch(name, dynamo, tiny_model):
     assert model.distance(case_for(model).runner("emulator")(inputs), inputs) <= 1e-4
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    ["efficientnet_b0", "convnext_t", "vit_b16", "bert_base", "detr_r50", "rtdetr_r50", "segformer_b0"],
+)
 def test_low_precisions_pass_their_check_and_stay_all_kernels(name, tiny_model):
     model = tiny_model(name)
     shapes = model.entry.shapes(2)

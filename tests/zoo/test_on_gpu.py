@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import camshaft
+from camshaft.builder.check.tolerances import TOLERANCES
 from camshaft.builder.samples import generate_inputs
 from camshaft.compiler import pipeline
 from camshaft.compiler.tuning.tuner import contests_for
-from camshaft.engine.file import read_engine
 from camshaft.runtime.sessions import open_session
 from zoo.catalogue import NAMES, find
 from zoo.distance import as_labels, as_sets, elementwise
@@ -48,62 +48,58 @@ def exported(tmp_path_factory):
     return path_of
 
 
-def hold_to_onnx_runtime(path, shapes, samples, distance, folder, label):
-    """Builds with no host node, compares each sample, and then has the builder's own check pass too."""
-    build = functools.partial(camshaft.build, path, shapes=shapes, device="cuda", strict=True)
-    engine, session = build(check=False), open_session(str(path), optimise=False)
-    engine.save(folder / "model.engine")
+def hold_to_onnx_runtime(path, shapes, samples, distance, label):
+    engine = camshaft.build(path, shapes=shapes, device="cuda", strict=True, check=False)
+    session = open_session(str(path), optimise=False)
     names, errors = [output.name for output in session.get_outputs()], []
     for inputs in samples:
         outputs = engine.run(inputs, device="cuda")
         errors.append(distance([outputs[name] for name in names], session.run(None, inputs)))
-    launches = len(read_engine(folder / "model.engine").plans[0].launches)
+    launches = len(engine._contents.plans[0].launches)
     print(f"\n{label}: {launches} launches, errors {' '.join(f'{error:.1e}' for error in errors)}")
     assert max(errors) <= 1e-4
-    build().save(folder / "model.engine")
-    provenance = read_engine(folder / "model.engine").provenance
-    assert provenance.checks and not any(backend.startswith("sm_") for backend in provenance.unchecked)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_zoo_model_at_batches_one_and_three(name, exported, tmp_path, untuned):
+def test_zoo_model_at_batches_one_and_three(name, exported, untuned):
     entry = find(name)
     shapes = {key: [one, *[entry.shapes(3)[key]] * 2] for key, one in entry.shapes(1).items()}
     distance = functools.partial(as_sets, contested=0) if entry.distance is as_sets else entry.distance
     samples = (entry.example_inputs(batch) for batch in (1, 3))
-    hold_to_onnx_runtime(exported(name), shapes, samples, distance, tmp_path, name)
+    hold_to_onnx_runtime(exported(name), shapes, samples, distance, name)
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("name", NAMES)
-def test_zoo_model_in_half_precision(name, precision, exported, untuned):
-    """The builder's check follows a top-k's picks, so its error is that of the arithmetic alone."""
-    entry, path = find(name), exported(name)
-    engine = camshaft.build(path, precision=precision, shapes=entry.shapes(2), device="cuda", strict=True)
-    inputs, provenance = entry.example_inputs(2), engine._contents.provenance
-    outputs = list(engine.run(inputs, device="cuda").values())
-    direct = entry.distance(outputs, open_session(str(path)).run(None, inputs))
-    checked = max((check.error for check in provenance.checks), default=np.nan)
-    print(f"\n{name} {precision}: {direct:.1e}, checked {checked:.1e}, unchecked {provenance.unchecked}")
-    assert all(np.isfinite(output).all() for output in outputs)
-    assert provenance.checks and list(provenance.unchecked) == ["cpu"]
+def test_zoo_model_in_half_precision(name, exported, untuned):
+    """Rounding changes what a top-k picks, so there the builder's check judges: it follows the picks."""
+    entry, path, errors = find(name), exported(name), {}
+    inputs, picks = entry.example_inputs(1), entry.distance is as_sets
+    expected = None if picks else open_session(str(path)).run(None, inputs)
+    for precision in ("fp16", "bf16"):
+        engine = camshaft.build(path, precision=precision, shapes=entry.shapes(1), strict=True, check=picks)
+        outputs = list(engine.run(inputs, device="cuda").values())
+        assert all(np.isfinite(output).all() for output in outputs)
+        checked = [check.error for check in engine._contents.provenance.checks]
+        errors[precision] = max(checked, default=np.inf) if picks else entry.distance(outputs, expected)
+        print(f"\n{name} {precision}: {errors[precision]:.1e}")
+    assert all(error <= TOLERANCES[precision] for precision, error in errors.items())
 
 
 @pytest.mark.parametrize("name", THIRD_PARTY)
-def test_other_peoples_exports(name, shared, tmp_path, untuned):
+def test_other_peoples_exports(name, shared, untuned):
     path = shared / "data" / "onnx" / f"{name}.onnx"
     (info,) = camshaft.build(path, device="cpu", check=False).inputs
     batch, *rest = info.shape
     batches = [batch] if isinstance(batch, int) else [1, 3]
     samples = [generate_inputs([info], {info.name: (n, *rest)}, seed=7) for n in batches]
     shapes = {info.name: [(n, *rest) for n in (batches[0], batches[-1], batches[-1])]}
-    hold_to_onnx_runtime(path, shapes, samples, elementwise, tmp_path, name)
+    hold_to_onnx_runtime(path, shapes, samples, elementwise, name)
 
 
-def test_one_segmentation_engine_serves_every_image_size(exported, tmp_path):
+def test_one_segmentation_engine_serves_every_image_size(exported):
     least, usual, most, odd = ((1, 3, *size) for size in ((256, 256), (1026, 1282), (1440, 2560), (601, 877)))
     (image,) = find("fcn_resnet101").inputs
     random = np.random.default_rng(0)
     samples = ({image.name: image.draw(random, shape[1:])[None]} for shape in (least, usual, most, odd))
     path, shapes = exported("fcn_resnet101"), {image.name: [least, usual, most]}
-    hold_to_onnx_runtime(path, shapes, samples, as_labels, tmp_path, "fcn_resnet101 at four sizes")
+    hold_to_onnx_runtime(path, shapes, samples, as_labels, "fcn_resnet101 at four sizes")

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from camshaft.core.dtypes import Array
+from camshaft.precision.picks import following_picks, showing_picks
 from camshaft.precision.probing import on_cpu
 from camshaft.precision.samples import Feed, Samples
 
@@ -22,10 +23,13 @@ class Agreement:
         """`classes` is how many the model is known to score."""
         self._samples = samples
         self._expected: dict[int, Feed] = {}
+        self._picks: dict[int, Feed] = {}
         room = _MOST_BYTES
-        with on_cpu(fp32) as run:
+        probe, picks = showing_picks(fp32)
+        with on_cpu(probe) as run:
             for number in numbers:
                 outputs = run(next(samples.read([number])))
+                self._picks[number] = {name: outputs.pop(name) for name in picks}
                 self._expected[number] = {k: v for k, v in outputs.items() if isinstance(v, np.ndarray)}
                 if (room := room - sum(array.nbytes for array in self._expected[number].values())) < 0:
                     break
@@ -50,11 +54,9 @@ class Agreement:
 
     def _mean_losses(self, model: ir.Model, losses: dict[str, Loss]) -> Array:
         rows = []
-        with on_cpu(model) as run, np.errstate(all="ignore"):
-            for feed, expected in zip(
-                self._samples.read(self._expected), self._expected.values(), strict=True
-            ):
-                actual = run(feed)
+        with on_cpu(following_picks(model)) as run, np.errstate(all="ignore"):
+            for number, feed in zip(self._expected, self._samples.read(self._expected), strict=True):
+                actual, expected = run(feed | self._picks[number]), self._expected[number]
                 rows.append([_judged(loss, actual[name], expected[name]) for name, loss in losses.items()])
         return np.asarray(np.mean(rows, axis=0))
 

@@ -14,6 +14,7 @@ layer, until two right runs are about half as far apart as either is from FP32.
 """
 _OWN_TYPES = {ir.DataType.FLOAT16: TOLERANCES["fp16"], ir.DataType.BFLOAT16: TOLERANCES["bf16"]}
 _OWN_QUANTISATION = 5e-2
+_WIDEST = 3e-1
 
 
 def tolerance_for(scheme: Scheme, cleaned: ir.Model, precision: str, noise: float) -> float:
@@ -29,4 +30,4 @@ def tolerance_for(scheme: Scheme, cleaned: ir.Model, precision: str, noise: floa
     tolerances += [tolerance for dtype, tolerance in _OWN_TYPES.items() if dtype in dtypes]
     if is_quantised(cleaned):
         tolerances.append(_OWN_QUANTISATION)
-    return max(*tolerances, noise)
+    return max(*tolerances, min(noise, _WIDEST))

@@ -3,6 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 
+import numpy as np
+
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.compute import cast, matmul, reduce, stored
 from camshaft.compiler.ir.sources import folded, full, value_of
@@ -15,6 +17,14 @@ from camshaft.core.shapes import Coordinates, volume
 _BYTES = (DType.INT8, DType.UINT8, DType.FLOAT8)
 
 
+def loaded(scale: Tensor, like: Tensor) -> Tensor:
+    """A single scale as a weight. In the code, it would give every layer a kernel of its own to tune."""
+    if not isinstance(scale.op, p.Literal) or like.known is not Known.FROM_DATA:
+        return scale
+    weight = Tensor(p.Constant(np.full(1, scale.op.value, scale.dtype.numpy)), (), (1,), scale.dtype)
+    return view(weight, like.shape, lambda _: (0,))
+
+
 def centred(values: Tensor, zero: Tensor) -> Tensor:
     """`values - zero`, in 32 bits."""
     return _unless_an_operand("centre", DType.INT32, values, cast(zero, DType.INT32))
@@ -23,7 +33,9 @@ def centred(values: Tensor, zero: Tensor) -> Tensor:
 def dequantised(values: Tensor, zero: Tensor, scale: Tensor) -> Tensor:
     """`(values - zero) * scale`, in FP32."""
     zero = cast(zero, DType.FLOAT32 if values.dtype.is_float else DType.INT32)
-    return _unless_an_operand("dequantise", DType.FLOAT32, values, zero, cast(scale, DType.FLOAT32))
+    return _unless_an_operand(
+        "dequantise", DType.FLOAT32, values, zero, loaded(cast(scale, DType.FLOAT32), values)
+    )
 
 
 def _unless_an_operand(function: str, dtype: DType, values: Tensor, *settings: Tensor) -> Tensor:
@@ -58,8 +70,8 @@ def contract(left: Tensor, right: Tensor, batch_axes: int, depth_axes: int, tf32
         sums = sums - unsqueeze(totals * rows.zero, over_rows)
     if rows.scale is None or columns.scale is None:
         return sums
-    if isinstance(rows.scale.op, p.Literal):  # The usual case, in which the two scales fold into one.
-        return cast(sums, DType.FLOAT32) * unsqueeze(columns.scale * rows.scale.op.value, over_rows)
+    if (single := _only_value(rows.scale)) is not None:  # The usual case, in which the scales fold into one.
+        return cast(sums, DType.FLOAT32) * loaded(unsqueeze(columns.scale * single, over_rows), sums)
     return (
         cast(sums, DType.FLOAT32) * unsqueeze(rows.scale, over_columns) * unsqueeze(columns.scale, over_rows)
     )

@@ -17,7 +17,7 @@ from camshaft.compiler.ir.compute import (
     widen,
 )
 from camshaft.compiler.ir.primitives import Literal, Map, MatMul, View
-from camshaft.compiler.ir.quantised import centred, dequantised
+from camshaft.compiler.ir.quantised import centred, dequantised, loaded
 from camshaft.compiler.ir.sources import full
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import along, move_axis, replaced, reshape, view
@@ -76,7 +76,7 @@ def _requantised_quickly(values: Tensor, scale: float, zero: Tensor) -> Tensor:
     match values.op, [source.op for source in values.inputs]:
         case Map("max"), [_, Literal(0)] if high > 0:
             values, low = values.inputs[0], 0
-    share = widen(values) * (1 / scale / (high - low))
+    share = widen(values) * loaded(full((), 1 / scale / (high - low), DType.FLOAT32), values)
     share = elementwise("saturate", share - low / (high - low) if low else share)
     rounded = share * (high - low) + (_WHOLE_NUMBERS_ONLY + low + zero.op.value)
     return cast(reinterpret(rounded, DType.INT32), zero.dtype)
@@ -98,12 +98,12 @@ def quantize_linear(node: Node) -> Tensor:
     # Opset 23 is the first to say in what type to divide.
     precision = _type_in(node, "precision", scale.dtype if node.opset >= 23 else DType.FLOAT32)
     precision = precision if precision.is_float else DType.FLOAT64
-    steps = cast(widen(cast(node[0], precision)) / widen(cast(scale, precision)), precision)
+    steps = cast(widen(cast(node[0], precision)) / loaded(widen(cast(scale, precision)), node[0]), precision)
     match precision, scale.op, zero.op:
         case DType.FLOAT32, Literal(step), Literal() if step > 0 and _follows_a_product(node[0]):
             if zero.dtype in (DType.INT8, DType.UINT8):
                 return _requantised_quickly(node[0], step, zero)
-            steps = widen(node[0]) * (1 / step)
+            steps = widen(node[0]) * loaded(full((), 1 / step, DType.FLOAT32), node[0])
     if zero.dtype.is_integer:
         return _quantised(steps, zero)
     return converted(node, steps if zero.op == Literal(0) else steps + cast(zero, steps.dtype), zero.dtype)
