@@ -8,6 +8,8 @@ from camshaft.compiler.kernel import Tactic
 from camshaft.compiler.targets import Target
 
 _MOST_TACTICS = 8
+_MOST_TACTICS_FOR_BYTES = 12
+"""Their epilogues weigh more, and the model knows least about those."""
 _MOST_TACTICS_WITHOUT_TENSOR_CORES = 3
 """Those kernels are slow to compile, and are chosen for accuracy rather than speed."""
 _SMALLEST_SIDE = 16
@@ -53,7 +55,8 @@ class Problem:
 def rank_tactics(problem: Problem, target: Target) -> list[Tactic]:
     fitting = (t for t in _tactics(problem, target) if _shared_bytes(problem, t) <= target.shared_bytes)
     ranked = sorted(dict.fromkeys(fitting), key=lambda tactic: _microseconds(problem, tactic, target))
-    kept = ranked[: _MOST_TACTICS if problem.tensor_cores else _MOST_TACTICS_WITHOUT_TENSOR_CORES]
+    most = _MOST_TACTICS_FOR_BYTES if problem.itemsize == 1 else _MOST_TACTICS
+    kept = ranked[: most if problem.tensor_cores else _MOST_TACTICS_WITHOUT_TENSOR_CORES]
     # One tactic always needs no scratch memory, whatever the workspace limit is.
     return list(dict.fromkeys([*kept, next(tactic for tactic in ranked if tactic.splits == 1)]))
 
@@ -86,7 +89,7 @@ def _pipelines(problem: Problem, area: int, card_is_full: bool) -> Iterator[tupl
         yield 128, 3
         if area > 128 * 128:
             yield 128, 4
-        if problem.depth * problem.itemsize % 128:
+        if problem.depth * problem.itemsize % 128 or problem.itemsize == 1:
             yield 64, 4
     else:
         # No other block hides its latency, so each must keep more loads in flight.
@@ -111,7 +114,7 @@ def _microseconds(problem: Problem, tactic: Tactic, target: Target) -> float:
     multiplying = height * width * step / rate
     loading = (height + width) * step * problem.itemsize / _LOADED_BYTES
     waiting = _TURN_LATENCY / max(tactic.stages - 1, 1) / together
-    ending = _BLOCK_LATENCY + height * width * problem.itemsize / _STORED_BYTES
+    ending = _BLOCK_LATENCY + height * width * max(problem.itemsize, 2) / _STORED_BYTES
     if tactic.splits > 1:
         ending += _SPLIT_LATENCY + height * width * 4 * tactic.splits / _LOADED_BYTES
     return blocks_each * (
