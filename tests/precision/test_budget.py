@@ -95,8 +95,11 @@ def test_agreement_of_embeddings_is_their_similarity():
     assert drop(rows, np.eye(10)[0] / 10) == pytest.approx(0.5, rel=1e-4)
 
 
-@pytest.mark.parametrize("tail", ["y = GatherElements<axis=1>(x, i)", "y = Cast<to=1>(i)"])
-def test_picks_that_noise_reorders_cost_only_that_noise(tail):
-    rows = 1 + noise(5, 10) / 1000
-    picking = f"k = Constant<value_ints=[4]>()  v, i = TopK(s, k)  {tail}"
-    assert drop(rows, np.eye(10)[0] / 10, "float[N,4]", picking) == pytest.approx(0.05, rel=0.01)
+@pytest.mark.parametrize(
+    ("result", "tail", "points"),
+    [("float[N,1]", "y = GatherElements<axis=1>(x, i)", 0.05), ("int64[N,1]", "y = Identity(i)", 100)],
+)
+def test_picks_are_followed_where_they_select_and_judged_where_they_are_the_answer(result, tail, points):
+    rows = 1 + np.tile(np.arange(10), (5, 1)) / 1e4
+    picking = f"k = Constant<value_ints=[1]>()  v, i = TopK(s, k)  {tail}"
+    assert drop(rows, np.eye(10)[0] / 10, result, picking) == pytest.approx(points, rel=0.01)

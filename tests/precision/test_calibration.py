@@ -25,6 +25,12 @@ def seen(values):
     return statistics
 
 
+def with_sigmoids(model):
+    for node in model.graph.node:
+        node.op_type = node.op_type.replace("Relu", "Sigmoid")
+    return model
+
+
 def same_engine(first, second):
     return bytes(first._contents.portable.read()) == bytes(second._contents.portable.read())
 
@@ -144,6 +150,7 @@ class TestCache:
         ("change", "reason"),
         [
             ({"model": residual(hostile=1)}, "for other weights"),
+            ({"model": with_sigmoids(residual())}, "for other weights, or another graph"),
             ({"calibration": samples(seed=4)}, "from other data"),
             ({"recipe": {"scale": 2}}, "with other preprocessing"),
             ({"precision": "fp8"}, "for another precision"),
@@ -163,6 +170,16 @@ class TestCache:
         build(calibration_cache=tmp_path / "c")
         with pytest.raises(OptionError, match="for other weights"):
             build(residual(hostile=1), calibration=None, calibration_cache=tmp_path / "c")
+
+    def test_damage_to_either_file_is_noticed(self, tmp_path, caplog):
+        cache, companion = tmp_path / "c", tmp_path / "c.camshaft.json"
+        build(calibration_cache=cache)
+        cache.write_text(cache.read_text()[:-4])
+        assert error(build(calibration=None, calibration_cache=cache), residual()) < 0.03
+        assert "edited or damaged" in caplog.text and "lacks 1 tensors" in caplog.text
+        companion.write_text(companion.read_text().replace("[", "[0, ", 1))
+        with pytest.raises(FileError, match="Delete both files"):
+            build(calibration=None, calibration_cache=cache)
 
     def test_a_foreign_one_is_used_and_kept(self, tmp_path, caplog):
         build(calibration_cache=tmp_path / "c")

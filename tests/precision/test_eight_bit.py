@@ -139,7 +139,7 @@ def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tmp_path):
         return np.abs((engine.run({"x": x}, device="cpu")["y"] - run(model, x=x)["y"]).mean(axis=0)).mean()
 
     corrected = shift()
-    (tmp_path / "c.json").unlink()  # The channels' means are in it.
+    (tmp_path / "c.camshaft.json").unlink()  # The channels' means are in it.
     assert corrected < shift() / 10
 
 
@@ -200,3 +200,11 @@ def test_other_ranges_need_no_other_kernels(precision, for_gpu):
         return [program.definition for program in plan.programs]
 
     assert kernels([noise(4, 3, 16, 16)]) == kernels([3 * noise(4, 3, 16, 16, seed=2)])
+
+
+def test_a_tensor_that_a_conv_and_a_matmul_both_read():
+    text = (
+        "g (float[N,3,16,16] x) => (float[N,3,16,16] y) { a = Conv(x, w)  b = MatMul(x, v)  y = Add(a, b) }"
+    )
+    model = parse(text, w=(3, 3, 1, 1), v=(16, 16))
+    assert error(build(model, layers_precision=["*:int8"]), model) < 0.03

@@ -38,6 +38,10 @@ def test_bf16_runs_everywhere(opset, device):
     assert 1e-3 < error(engine, residual(), device) < 2e-2
 
 
+def test_ranges_are_measured_under_an_old_opset():
+    assert error(build(residual(7), "fp16"), residual()) < 5e-3
+
+
 def test_a_node_on_the_host_keeps_fp32_in_a_bf16_build():
     text = """g (float[1,32,32] x) => (float[1,16] y) {
         a = MatMul(x, w)  t = Tile(a, times)  d = Det(t)  e = Sign(d)  s = Add(e, v)  y = MatMul(s, u) }"""
@@ -52,12 +56,16 @@ def test_a_node_on_the_host_keeps_fp32_in_a_bf16_build():
     [
         "p = Mul(h, h)  v = ReduceMean<axes=[1]>(p)  r = Sqrt(v)  n = Div(h, r)",
         "p = Pow(h, two)  v = ReduceSum(p, one)  r = Sqrt(v)  i = Reciprocal(r)  n = Mul(h, i)",
+        "p = Mul(h, h)  v = MatMul(p, ones)  r = Sqrt(v)  n = Div(h, r)",
+        'q = Einsum<equation="bc,bc->b">(h, h)  v = Unsqueeze(q, one)  r = Sqrt(v)  n = Div(h, r)',
+        "a = Abs(h)  p = Mul(a, h)  v = ReduceMax<axes=[1]>(p)  r = Sqrt(v)  n = Div(h, r)",
         "v = ReduceL1<axes=[1]>(h)  n = Div(h, v)",
     ],
 )
 def test_a_spelt_out_norm_does_not_overflow(norm, device):
     text = f"g (float[4,128] x) => (float[4,16] y) {{ h = MatMul(x, w)  {norm}  y = MatMul(n, u) }}"
     weights = {"w": (128, 128), "u": (128, 16), "two": np.float32(2), "one": np.array([1])}
+    weights["ones"] = np.ones((128, 1), np.float32)
     engine, distance = built(text, 2000 * noise(4, 128), device=device, weights=weights)
     assert distance < 5e-3
     assert [precisions(engine)[name] for name in "hvy"] == ["fp16", "fp32", "fp16"]

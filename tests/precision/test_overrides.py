@@ -2,7 +2,8 @@ import pytest
 
 from camshaft.core.errors import OptionError
 from camshaft.precision.overrides import match_overrides
-from tests.precision.networks import build, error, precisions, residual
+from tests.compiler.depths import parse
+from tests.precision.networks import TOKENS, build, error, named_by_result, precisions, residual
 
 NAMES = ["/head/fc:0", "/head/norm", "/body/conv[1]", "/body/conv[2]"]
 
@@ -65,3 +66,21 @@ def test_layers_get_what_they_are_given(precision, overrides, expected):
 def test_the_two_eight_bit_types_do_not_mix():
     with pytest.raises(OptionError, match="cannot mix"):
         build(layers_precision=["a:fp8"])
+
+
+def test_a_model_that_is_written_in_fp16_obeys_too():
+    text = "g (float16[N,6,32] x) => (float16[N,6,32] y) { a = MatMul(x, w)  y = MatMul(a, w) }"
+    model, options = named_by_result(parse(text, w=(32, 32))), {"shapes": TOKENS, "calibration": None}
+    assert precisions(build(model, "fp16", layers_precision=["a:fp32"], **options)) == {
+        "a": "fp32",
+        "y": "fp16",
+    }
+    assert precisions(build(model, "bf16", **options)) == {"a": "bf16", "y": "bf16"}
+
+
+def test_a_precision_that_a_layer_cannot_have_is_named(caplog):
+    text = "g (float[N,32] x) => (float[N,32] y) { a = Gemm(x, w, b)  y = Gemm<alpha=2.0>(a, w) }"
+    model = named_by_result(parse(text, w=(32, 32), b=(1, 32)))
+    engine = build(model, "fp16", {"x": [(2, 32)] * 3}, layers_precision=["*:int8"])
+    assert precisions(engine)["a"] == "int8"
+    assert "1 layers cannot have the precision" in caplog.text and "'y' is fp" in caplog.text

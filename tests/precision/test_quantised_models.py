@@ -48,6 +48,7 @@ def assert_runs_as_it_says(model, device, precision="int8", shapes=IMAGES):
         (QuantFormat.QDQ, QuantType.QInt8, True, "int8"),
         (QuantFormat.QDQ, QuantType.QUInt8, False, "fp32"),
         (QuantFormat.QOperator, QuantType.QUInt8, True, "int8"),
+        (QuantFormat.QOperator, QuantType.QInt8, False, "fp16"),
     ],
 )
 def test_symmetric_weights_get_eight_bit_kernels(form, activations, per_channel, precision, device, tmp_path):
@@ -87,3 +88,12 @@ def test_layers_that_share_their_weights_load_on_the_cpu():
         q = QuantizeLinear(c2, s, z)  y = DequantizeLinear(q, s, z) }}"""
     weights = (10 * noise(3, 3, 1, 1)).astype("int8")
     assert_runs_as_it_says(parse(text, w=weights, s=np.float32(0.047), z=np.int8(0)), "cpu")
+
+
+@pytest.mark.parametrize("opset", [17, 21])
+def test_large_products_do_not_saturate_on_the_cpu(opset):
+    text = "g (uint8[2,64] x) => (uint8[2,8] y) { y = QLinearMatMul(x, one, u, w, one, z, s, u) }"
+    settings = {"one": np.float32(1), "u": np.uint8(0), "z": np.int8(0), "s": np.float32(64 * 127)}
+    model = parse(text, opset, w=np.full((64, 8), 127, np.int8), **settings)
+    engine = build(model, shapes=None, calibration=None)
+    assert (engine.run({"x": np.full((2, 64), 255, np.uint8)}, device="cpu")["y"] == 255).all()

@@ -69,20 +69,21 @@ def test_zoo_model_at_batches_one_and_three(name, exported, untuned):
     hold_to_onnx_runtime(exported(name), shapes, samples, distance, name)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("name", NAMES)
-def test_zoo_model_in_half_precision(name, exported, untuned):
+def test_zoo_model_in_half_precision(name, precision, exported, untuned):
     """Rounding changes what a top-k picks, so there the builder's check judges: it follows the picks."""
-    entry, path, errors = find(name), exported(name), {}
+    entry, path = find(name), exported(name)
     inputs, picks = entry.example_inputs(1), entry.distance is as_sets
-    expected = None if picks else open_session(str(path)).run(None, inputs)
-    for precision in ("fp16", "bf16"):
-        engine = camshaft.build(path, precision=precision, shapes=entry.shapes(1), strict=True, check=picks)
-        outputs = list(engine.run(inputs, device="cuda").values())
-        assert all(np.isfinite(output).all() for output in outputs)
-        checked = [check.error for check in engine._contents.provenance.checks]
-        errors[precision] = max(checked, default=np.inf) if picks else entry.distance(outputs, expected)
-        print(f"\n{name} {precision}: {errors[precision]:.1e}")
-    assert all(error <= TOLERANCES[precision] for precision, error in errors.items())
+    engine = camshaft.build(path, precision=precision, shapes=entry.shapes(1), strict=True, check=picks)
+    outputs = list(engine.run(inputs, device="cuda").values())
+    assert all(np.isfinite(output).all() for output in outputs)
+    if picks:
+        error = max((check.error for check in engine._contents.provenance.checks), default=np.inf)
+    else:
+        error = entry.distance(outputs, open_session(str(path)).run(None, inputs))
+    print(f"\n{name} {precision}: {error:.1e}")
+    assert error <= TOLERANCES[precision]
 
 
 @pytest.mark.parametrize("name", THIRD_PARTY)

@@ -51,7 +51,7 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
     contents = dataclasses.replace(
         contents,
         plans=tuple(workshop.compile(portable, workshop.targets)),
-        layers=describe_layers(settled.portable, contents.profiles[0]),
+        layers=describe_layers(settled.portable, settled.pins, contents.profiles[0]),
         accuracy=settled.accuracy,
     )
     return contents if checker is None else dataclasses.replace(contents, provenance=checker.check(contents))

@@ -12,6 +12,7 @@ from camshaft.graph.editing import (
     constant,
     op_of,
     operand,
+    operands,
     replace_with_identity,
     set_operand,
 )
@@ -24,7 +25,7 @@ _MIDDLE = 128
 def respelt_for_cpu(portable: ir.Model) -> ir.Model | None:
     """A copy that has the same weights under the same names, or None if the graph suits as it is."""
     model = portable.clone()
-    changed = [widen_bf16(model), _make_unsigned(model)]
+    changed = [widen_bf16(model), avoid_saturation(model), _make_unsigned(model)]
     return model if any(changed) else None
 
 
@@ -38,6 +39,27 @@ def widen_bf16(model: ir.Model) -> bool:
         chosen = (node for node in nodes if op_of(node) != "Cast" and ports_of(node, model, full, half))
         convert(model, dict.fromkeys(chosen, full), half, copy_constants=False)
     return True
+
+
+def avoid_saturation(model: ir.Model) -> bool:
+    """Without VNNI, unsigned times signed bytes saturate. Its guard misses QLinearMatMul-21."""
+    names, changed = Names.of_values(model), False
+    for node in model.graph:
+        if op_of(node) != "QLinearMatMul" or model.opset_imports[""] < 21:
+            continue
+        if [value.dtype for value in operands(node)[2::3]][:2] != [ir.DataType.UINT8, ir.DataType.INT8]:
+            continue
+        middle = add_constant(model.graph, names.fresh("middle"), np.array(_MIDDLE, np.int32))
+        for index in (3, 5):
+            wide = ir.node("Cast", [node.inputs[index]], {"to": ir.DataType.INT32.value})
+            moved = ir.node("Add", [wide.outputs[0], middle])
+            unsigned = ir.node("Cast", moved.outputs, {"to": ir.DataType.UINT8.value})
+            for step in (wide, moved, unsigned):
+                step.outputs[0].name = names.fresh(f"{node.name}_unsigned")
+            model.graph.insert_before(node, [wide, moved, unsigned])
+            node.replace_input_with(index, unsigned.outputs[0])
+        changed = True
+    return changed
 
 
 def _make_unsigned(model: ir.Model) -> bool:

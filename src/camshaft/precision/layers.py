@@ -72,7 +72,10 @@ def _as_layer(node: ir.Node) -> Layer | None:
     if not weights.size or not np.isfinite(weights).all() or (op != "Conv" and weights.ndim != 2):
         return None
     axis = 0 if op == "Conv" or node.attributes.get_int("transB") else 1
-    if bias is not None and (bias.const_value is None or bias.const_value.shape != [weights.shape[axis]]):
+    channels = weights.shape[axis]
+    if bias is not None and (
+        bias.const_value is None or bias.const_value.shape not in ([channels], [1, channels])
+    ):
         return None
     if any(node.attributes.get_float(factor, 1.0) != 1 for factor in ("alpha", "beta")):
         return None

@@ -5,9 +5,11 @@ import onnx_ir as ir
 
 from camshaft.core.progress import stage
 from camshaft.graph.editing import SHAPE_READERS, Names, add_constant, fed_values, op_of
+from camshaft.graph.opsets import under_opset
 from camshaft.precision.probing import Backend, showing
 from camshaft.precision.samples import Samples
 
+_FIRST_WITH_WHERE = 9
 _HIGHEST = float(np.finfo(np.float16).max) / 2
 """Half of the type's range is left for samples that were not seen."""
 _LOWEST = float(np.finfo(np.float16).smallest_normal)
@@ -27,7 +29,7 @@ def out_of_range(model: ir.Model, samples: Samples, backend: Backend) -> dict[st
             advance(1)
     reasons: dict[str, str] = {}
     for value in _floats(model):
-        peak = peaks[str(value.name)]
+        peak = peaks.get(str(value.name), 0)
         if peak > _HIGHEST or 0 < peak < _LOWEST:
             reason = f"{value.name!r} {'reaches' if peak > 1 else 'is never above'} {peak:.3g} on the samples"
             for node in (value.producer(), *value.consumers()):
@@ -43,7 +45,7 @@ def _floats(model: ir.Model) -> list[ir.Value]:
 
 def _with_gauges(model: ir.Model) -> tuple[ir.Model, dict[str, str]]:
     """A graph that gives each tensor's largest finite magnitude, and the name of each such output."""
-    model, gauges = model.clone(), {}
+    model, gauges = under_opset(model, _FIRST_WITH_WHERE).clone(), {}
     names = Names.of_values(model)
     zero, infinity = (
         add_constant(model.graph, names.fresh("limit"), np.array(n, np.float32)) for n in (0, np.inf)

@@ -53,7 +53,10 @@ def match_overrides(
         if found := _matching(pattern, kept):
             pins |= dict.fromkeys(found, patterns[pattern])
         elif _matching(pattern, exported):
-            log.warning("The precision of %r has no effect: it was folded into other layers.", pattern)
+            log.warning(
+                "The precision of %r has no effect: it was folded into other layers, or is in a body.",
+                pattern,
+            )
         else:
             raise OptionError(f"No layer matches {pattern!r}.", _suggestion(pattern, kept))
     return {name: precision for name, precision in pins.items() if precision is not None}

@@ -40,12 +40,26 @@ def following_picks(model: ir.Model) -> ir.Model:
 def _showing_candidates(model: ir.Model) -> tuple[ir.Model, list[ir.Node]]:
     model = model.clone()
     fed = fed_values(model)
-    pickers = [node for node in model.graph if op_of(node) in _INDICES and node.inputs[0] in fed]
+    pickers = [node for node in model.graph if op_of(node) in _INDICES and _selects_data(node, fed)]
     for node in pickers:
         for index, value in enumerate(node.inputs[: 2 if node.op_type == "NonMaxSuppression" else 1]):
             assert value is not None
             _show(model.graph, value, f"operand {index} of {node.name}", ir.DataType.FLOAT)
     return model, pickers
+
+
+def _selects_data(picker: ir.Node, fed: set[ir.Value]) -> bool:
+    """Picks that only name things, such as the best class, are the answer, and must be the graph's own."""
+    pending = [value for value in picker.outputs[_INDICES[picker.op_type] :] if value in fed]
+    seen = set(pending)
+    while pending:
+        for reader, index in pending.pop().uses():
+            if reader.op_type.startswith("Gather") and index == 1 and reader.inputs[0] in fed:
+                return True
+            fresh = [value for value in reader.outputs if value in fed and value not in seen]
+            pending += fresh
+            seen.update(fresh)
+    return False
 
 
 def _show(graph: ir.Graph, value: ir.Value, name: str, dtype: ir.DataType) -> None:

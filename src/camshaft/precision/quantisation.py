@@ -82,7 +82,7 @@ class _Writer:
         if (factors := self.ranges.smoothing.get(source)) is not None:
             filters, means = filters * factors[:, None], None if means is None else means / factors
         bias = constant(operand(layer.node, 2))
-        bias = np.zeros(len(filters), np.float32) if bias is None else bias
+        bias = np.zeros(len(filters), np.float32) if bias is None else bias.ravel()
         scales = np.maximum(np.abs(filters).max(axis=(1, 2)) / self.precision.most_steps, _SMALLEST_SCALE)
         if self.precision is INT8:
             scales = np.maximum(scales, np.abs(bias) / source_scale / _MOST_BIAS_STEPS)

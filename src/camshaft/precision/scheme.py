@@ -59,7 +59,7 @@ class Scheme:
 
     def realise(self) -> Portable:
         model = self.model.clone()
-        if self.floats == ir.DataType.FLOAT:
+        if self.pins or self.floats != ir.DataType.FLOAT16:  # Else a model's own half types already suit.
             widen_halves(model)
         if self.eight_bit:
             layers = [layer for name, layer in find_layers(model).items() if name in self.eight_bit]

@@ -55,6 +55,9 @@ def select_nodes(
     ports = {node: ports_of(node, model, dtype) for node in model.graph}
     unfit = [node for node in model.graph if _has_unfit_constant(node, ports[node], dtype)]
     growing = [node for node in model.graph if _grows(node) and not fed.isdisjoint(operands(node))]
+    growing += [
+        reader for node in growing if _is_square(node) for reader in node.successors()
+    ]  # Even a product.
     has_products = any(op_of(node) in MATRIX_OPS for node in model.graph)
     kept = {
         f"a constant does not fit {dtype.numpy().name}": _with_neighbours(unfit, fed),
@@ -165,7 +168,19 @@ def _grows(node: ir.Node) -> bool:
     if op_of(node) == "Pow":
         exponent = constant(node.inputs[1])
         return exponent is None or bool((exponent > 1).any())
-    return op_of(node) in _GROWING or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
+    return op_of(node) in _GROWING or _is_square(node)
+
+
+def _is_square(node: ir.Node) -> bool:
+    def unsigned(value: ir.Value) -> ir.Value:
+        producer = value.producer()
+        return unsigned(operands(producer)[0]) if producer and op_of(producer) in ("Abs", "Neg") else value
+
+    return (
+        op_of(node) in ("Einsum", "Mul")
+        and len(node.inputs) == 2
+        and len(set(map(unsigned, operands(node)))) == 1
+    )
 
 
 def _coordinates(model: ir.Model) -> set[ir.Node]:
@@ -195,7 +210,7 @@ def _last_steps(model: ir.Model) -> set[ir.Node]:
 
 
 def _is_statistic(node: ir.Node) -> bool:
-    return op_of(node) in _STATISTICS or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
+    return op_of(node) in _STATISTICS or _is_square(node)
 
 
 def _restores_range(node: ir.Node, fed: set[ir.Value]) -> bool:

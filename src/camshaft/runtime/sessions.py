@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
+_EXACT_INT8 = "session.x64quantprecision"
+"""Without it, on processors without VNNI, products of unsigned and signed bytes saturate."""
+_UNFUSED = "session.disable_quant_qdq"
+_WAYS_TO_OPEN = ((_EXACT_INT8,), (_EXACT_INT8, _UNFUSED), (_UNFUSED,))
+"""Its 8-bit fusions fail on FP8 and on shared weights, and that guard on a QGemm of signed bytes."""
 _WRONG_FOR_FP8 = ["ReluQuantRewrite", "ClipQuantRewrite"]
 """They drop an activation that they take the rounding after it to imply."""
 _PASSED_AS_BITS = {DType.BFLOAT16: 16, DType.FLOAT8: 17}
@@ -33,19 +38,20 @@ def open_session(
 
     The session keeps its own copy of `weights`.
     """
-    try:
-        return _open(model, weights, optimise, fuse_quantised=True)
-    except EngineError:
-        raise
-    except Exception:
-        if not optimise:
+    first_failure = None
+    for settings in _WAYS_TO_OPEN if optimise else _WAYS_TO_OPEN[:1]:
+        try:
+            return _open(model, weights, optimise, settings)
+        except (EngineError, ImportError):
             raise
-    # Its 8-bit fusions fail on FP8, and on weights or zero points that layers share.
-    return _open(model, weights, optimise, fuse_quantised=False)
+        except Exception as failure:
+            first_failure = first_failure or failure
+    assert first_failure is not None
+    raise first_failure
 
 
 def _open(
-    model: Blob | bytes | str, weights: Sequence[Initialiser], optimise: bool, fuse_quantised: bool
+    model: Blob | bytes | str, weights: Sequence[Initialiser], optimise: bool, settings: Sequence[str]
 ) -> onnxruntime.InferenceSession:
     import onnxruntime
 
@@ -53,9 +59,8 @@ def _open(
     options.log_severity_level = _FATAL_ONLY
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_quantised else "1")
-    # On processors without VNNI, INT8 products saturate unless this is set.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    for setting in settings:
+        options.add_session_config_entry(setting, "1")
     # Between runs, its threads would otherwise spin on the cores that decode the next batch.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if weights:

@@ -66,9 +66,9 @@ def _calibration_paths(tensorrt: TensorRT, quantised: bool) -> list[Path]:
     if not folders or (tensorrt.precision in ("fp32", "tf32") and not needed and len(modes) == 1):
         return []
     if not needed and (absent := [folder for folder in folders if not folder.exists()]):
-        log.info("Building without calibration images, as %s does not exist.", absent[0])
-        return []
-    return calibration_images(folders, calibration.images_wanted)
+        log.warning("cal_image_dir is passed over where it does not exist: %s.", ", ".join(map(str, absent)))
+        folders = [folder for folder in folders if folder not in absent]
+    return calibration_images(folders, calibration.images_wanted) if folders else []
 
 
 def _metric(spec: Spec, device: str | None) -> Callable[[api.Engine], float] | None:

@@ -11,6 +11,7 @@ from camshaft.core.dtypes import Array
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.editing import RANDOM_OPS, constant
 from camshaft.graph.packing import pack
+from camshaft.precision.for_cpu import avoid_saturation
 from camshaft.precision.quantisation import CALIBRATED
 from camshaft.runtime.sessions import gist, open_session, run_session
 
@@ -32,6 +33,7 @@ class Reference:
         inner = (node for function in original.functions.values() for node in function.all_nodes())
         is_hidden = any(kind_of(node) or node.op_type in RANDOM_OPS for node in inner)
         self._model = flattened(original) if is_hidden else original.clone()
+        avoid_saturation(self._model)
         self.lineages = trace_outputs(self._model)
 
         graph = self._model.graph

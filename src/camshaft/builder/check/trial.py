@@ -14,8 +14,9 @@ _REPORT = (
     "real data with --check-inputs, and report the model if it still fails."
 )
 _RAISE_PRECISION = (
-    "The model may need more range or accuracy than {precision} has: give real data with --check-inputs or "
-    "--calibration-images, raise some layers with --layer-precision, or build with --precision fp32."
+    "The model may need more range or accuracy than {precision} has: raise some layers with "
+    "--layer-precision, or build with --precision fp32. If the inputs were generated, give real ones with "
+    "--check-inputs or --calibration-images."
 )
 
 

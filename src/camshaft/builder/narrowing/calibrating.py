@@ -14,6 +14,7 @@ from camshaft.builder.workshop import Workshop, timed
 from camshaft.core.errors import FileError, OptionError
 from camshaft.core.files import check_destination
 from camshaft.engine.accuracy import Calibration
+from camshaft.graph.packing import pack
 from camshaft.precision.agreement import Agreement
 from camshaft.precision.calibration.cache import Origin, as_stored, read_cache, write_cache
 from camshaft.precision.calibration.calibrator import calibrate
@@ -40,7 +41,7 @@ def with_ranges(scheme: Scheme, samples: Samples | None, workshop: Workshop) -> 
         scheme.precision.name,
         json.dumps(options.recipe, sort_keys=True) if options.recipe or samples else None,
         None if samples is None else samples.digest,
-        None if samples is None else ",".join(methods),
+        ",".join(methods) if samples or len(methods) == 1 else None,
     )
     if path is not None and (cached := read_cache(path)) is not None:
         ranges, made_for = cached
@@ -123,9 +124,9 @@ def _covered(scheme: Scheme, ranges: Ranges, cache: Path | None) -> Scheme:
 
 
 def _digest_of(model: ir.Model) -> str:
-    """The file's own digest would miss external weights, and the graph's changes with the opset."""
-    digest = hashlib.sha256()
-    for name, value in model.graph.initializers.items():
-        if value.const_value is not None and value.const_value.dtype.is_floating_point():
-            digest.update(name.encode() + value.const_value.tobytes())
+    """The file's own digest would miss external weights."""
+    message, weights = pack(model)
+    digest = hashlib.sha256(message.read())
+    for weight in weights:
+        digest.update(weight.content.read())
     return digest.hexdigest()

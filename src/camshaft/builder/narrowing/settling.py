@@ -27,7 +27,7 @@ from camshaft.precision.costs import savings
 from camshaft.precision.layers import find_layers, is_quantised
 from camshaft.precision.modes import BF16, FP8, Precision, find_precision
 from camshaft.precision.overflow import out_of_range
-from camshaft.precision.overrides import match_overrides
+from camshaft.precision.overrides import Overrides, match_overrides
 from camshaft.precision.samples import Samples
 from camshaft.precision.scheme import Portable, Scheme
 
@@ -44,13 +44,15 @@ class Settled:
     portable: Portable
     accuracy: Accuracy
     check_inputs: CheckInputs | None
+    pins: Mapping[str, Precision]
     noise: float
     """How far 8 bits move the outputs from FP32 on such inputs."""
 
 
 def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) -> Settled:
     options, accuracy = workshop.options, Accuracy()
-    scheme, saved = _first_scheme(original, cleaned, workshop)
+    pins = _pins(original, cleaned, options.layers_precision)
+    scheme, saved = _first_scheme(cleaned, pins, workshop)
     with _samples(workshop, scheme) as samples:
         if samples is not None and scheme.floats == ir.DataType.FLOAT16:
             scheme = _without_overflow(scheme, samples, workshop)
@@ -71,18 +73,21 @@ def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) 
     if noise is None:
         with made_up_samples(workshop) as samples:
             noise = Agreement(scheme.model, samples, [0]).distance(portable.model)
-    return Settled(scheme, portable, accuracy, check_inputs, noise)
+    return Settled(scheme, portable, accuracy, check_inputs, pins, noise)
 
 
-def _first_scheme(original: ir.Model, model: ir.Model, workshop: Workshop) -> tuple[Scheme, dict[str, float]]:
+def _pins(original: ir.Model, cleaned: ir.Model, overrides: Overrides | None) -> dict[str, Precision]:
+    if not overrides:
+        return {}
+    exported = {str(node.name) for node in flattened(original).graph.all_nodes()}
+    return match_overrides(overrides, dict.fromkeys(str(node.name) for node in cleaned.graph), exported)
+
+
+def _first_scheme(
+    model: ir.Model, pins: Mapping[str, Precision], workshop: Workshop
+) -> tuple[Scheme, dict[str, float]]:
     """All that can be settled without data, and what 8 bits save each layer."""
-    options, asked = workshop.options, find_precision(workshop.options.precision)
-    exported = (
-        {str(node.name) for node in flattened(original).graph.all_nodes()} if options.layers_precision else ()
-    )
-    pins = match_overrides(
-        options.layers_precision, dict.fromkeys(str(node.name) for node in model.graph), exported
-    )
+    asked = find_precision(workshop.options.precision)
     used = {asked, *pins.values()}
     narrow = _narrowest(used, model, workshop)
     model = under_opset(model, max((mode.opset for mode in used if narrow or not mode.bytes), default=0))
@@ -103,7 +108,7 @@ def _first_scheme(original: ir.Model, model: ir.Model, workshop: Workshop) -> tu
     slower = [name for name in layers if saved[name] < 0 and name not in pins]
     reasons |= dict.fromkeys(slower, "8 bits would be slower")
     if not (eight_bit := frozenset(layers).difference(slower)):
-        log.warning("No layer runs in %s: it is for convolutions and products with weights.", narrow.name)
+        log.warning("No layer runs in %s: none can, or none would be faster.", narrow.name)
     for_cpu = not workshop.targets and narrow is not FP8
     return Scheme(
         model, asked.floats, wide, reasons, eight_bit, narrow, eight_bit.intersection(pins), for_cpu=for_cpu

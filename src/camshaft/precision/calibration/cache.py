@@ -1,12 +1,13 @@
 """The calibration cache: TensorRT's text format, and beside it what that format has no place for.
 
-`cal.bin` holds a scale for each tensor. `cal.bin.json` says what those were measured for, and holds the
-channel statistics. A cache with no such companion, or with another's, is foreign.
+`cal.bin` holds a scale for each tensor. `cal.bin.camshaft.json` says what those were measured for, and
+holds the channel statistics. A cache with no such companion, or with another's, is foreign.
 """
 
 import dataclasses
 import hashlib
 import json
+import logging
 import math
 import re
 import struct
@@ -19,11 +20,15 @@ from camshaft.core.errors import FileError
 from camshaft.core.files import write_atomically
 from camshaft.precision.calibration.ranges import Ranges
 
+log = logging.getLogger(__name__)
+
 _HEADER = "TRT-8601-EntropyCalibration2"
 _ANY_HEADER = re.compile(r"TRT-\d+-\w+")
 _ENTRY = re.compile(r"(.+):\s*([0-9a-fA-F]{1,8})")
 _STEPS = 127
 """A scale is the range over this, whatever the 8-bit type."""
+_SMALLEST_LIMIT = 1e-24
+"""Below it lie the 0 of a tensor that TensorRT never saw, and a line that was cut short."""
 _COMPANION_VERSION = 1
 _START_AFRESH = "Give the cache that TensorRT or camshaft wrote, or a new path to calibrate into."
 
@@ -47,7 +52,7 @@ class Origin:
 
 _CHANGES = {
     "precision": "it was made for another precision",
-    "weights": "it was made for other weights",
+    "weights": "it was made for other weights, or another graph",
     "preprocessing": "it was made with other preprocessing",
     "data": "it was made from other data",
     "method": "it was made by another method",
@@ -55,7 +60,7 @@ _CHANGES = {
 
 
 def companion_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.json")
+    return path.with_name(f"{path.name}.camshaft.json")
 
 
 def write_cache(path: Path, ranges: Ranges, origin: Origin) -> None:
@@ -74,7 +79,7 @@ def write_cache(path: Path, ranges: Ranges, origin: Origin) -> None:
         "smoothing": {name: array.tolist() for name, array in ranges.smoothing.items()},
     }
     # In this order, a failure between the two cannot leave new scales that pass for foreign ones.
-    write_atomically(companion_of(path), json.dumps(companion))
+    write_atomically(companion_of(path), json.dumps(companion | {"sha256": _digest(json.dumps(companion))}))
     write_atomically(path, text)
 
 
@@ -93,7 +98,12 @@ def read_cache(path: Path) -> tuple[Ranges, Origin | None] | None:
     limits = _limits_in(text, path)
     try:
         companion = json.loads(companion_of(path).read_text("utf-8-sig"))
+        if companion.pop("sha256") != _digest(json.dumps(companion)):
+            raise ValueError("it was changed")
         if companion["cache_sha256"] != _digest(text):
+            log.warning(
+                "%s was replaced, edited or damaged after camshaft wrote it. It is used as it is.", path
+            )
             return Ranges(limits), None
         means, smoothing = (
             {name: np.array(values, np.float32) for name, values in companion[key].items()}
@@ -130,7 +140,7 @@ def _limits_in(text: str, path: Path) -> dict[str, float]:
             raise FileError(
                 f"Line {number} of {path} is not a name and a scale in hexadecimal.", _START_AFRESH
             )
-        if limit:  # TensorRT writes 0 for a tensor that it never saw.
+        if limit > _SMALLEST_LIMIT:
             limits[entry[1]] = limit
     return limits
 

@@ -44,7 +44,9 @@ def calibrate(
             evened = _observe(run, samples, numbers, dict.fromkeys(smoothing, -1), smoothing)
             seen |= {smoothed(name): found for name, found in evened.items()}
 
+    # A tensor that a Conv and a MatMul both read has no one channel axis.
     sources = {str(layer.source.name) for layer in layers}
+    sources -= {name for layer in layers if axes[name := str(layer.source.name)] != layer.channel_axis}
     means = {name: found.means for name, found in seen.items() if name in sources}
     common = Ranges({}, means, smoothing, samples=samples.count)
     candidates = [
