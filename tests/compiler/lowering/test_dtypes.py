@@ -77,3 +77,13 @@ def test_matches_the_reference(dtype, depth):
         if wanted.dtype != bool and not call.startswith("Arg"):
             wanted = wanted.astype(dtype.numpy)
         assert_matches({call: got}, {call: wanted}, TOLERANCES.get(dtype))
+
+
+@pytest.mark.parametrize("depth", RUNNING_DEPTHS)
+@pytest.mark.parametrize("dtype", [DType.INT8, DType.INT16, DType.INT32, DType.INT64])
+def test_negative_padding_fills_whole_vectors(dtype, depth):
+    text = f"g ({dtype}[30,64] x) => ({dtype}[32,64] y) {{ y = Pad(x, pads, fill) }}"
+    model = parse(text, pads=np.array([1, 0, 1, 0]), fill=dtype.numpy.type(-8))
+    x = np.ones((30, 64), dtype.numpy)
+    expected = np.pad(x, ((1, 1), (0, 0)), constant_values=-8)
+    np.testing.assert_array_equal(Case(model).runner(depth)({"x": x})["y"], expected)

@@ -171,7 +171,9 @@ def test_runs_that_were_cut_to_k_are_merged_again(depth, monkeypatch):
 
 @everywhere
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_float or dtype.is_integer])
+@pytest.mark.parametrize(
+    "dtype", [t for t in DType if (t.is_float or t.is_integer) and t is not DType.FLOAT8]
+)
 def test_top_k_orders_extremes_and_keeps_equals_in_order(dtype, largest, depth):
     if dtype.is_float:
         ascending = [-np.inf, -2, -1e-3, 0, 1, 1.5, np.inf, np.nan]

@@ -10,7 +10,7 @@ import itertools
 from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile
 from camshaft.compiler.codegen.indexing import Indexer, integer_type
 from camshaft.compiler.ir import primitives as p
-from camshaft.compiler.ir.scalar import FUNCTIONS
+from camshaft.compiler.ir.scalar import FUNCTIONS, triton_type
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import replaced
 from camshaft.compiler.kernel import Kernel, Store
@@ -189,10 +189,18 @@ class Emitter:
         guards = _bearing_on(position(at, op.strides), live) + inside
         mask = [self.index.mask(dict.fromkeys(guards))] if guards else []
         pointer = self.pointer(op, at, *mask)
-        zero = 0.0 if tensor.dtype is DType.FLOAT8 else 0
-        other = [self.code.literal(fill, tensor.dtype) if fill else zero] if guards else []
+        other = [self._padding(fill, tensor.dtype)] if guards else []
         text = f"tl.load({', '.join(map(str, [pointer, *mask, *other]))})"
         return self.code.convert(self.code.let(text, pointer.tile, memory_type(tensor.dtype)), tensor.dtype)
+
+    def _padding(self, fill: p.Number, dtype: DType) -> Value | p.Number:
+        if not fill:
+            return 0.0 if dtype is DType.FLOAT8 else 0
+        if fill < 0 and dtype in (DType.INT8, DType.INT16):
+            # Triton packs such a constant into a vector with its sign bits, so it must not look like one.
+            text = f"tl.cast(tl.minimum(tl.program_id(0), {int(fill)}), {triton_type(dtype)})"
+            return self.code.let(text, (), dtype)
+        return self.code.literal(fill, dtype)
 
     def pointer(self, op: p.Load, at: Coordinates, *companions: Value) -> Value:
         """The address of an element, as wide as the masks and values that go with it."""
