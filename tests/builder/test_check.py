@@ -227,6 +227,20 @@ def test_near_ties_hide_no_fault_because_the_reference_follows_the_picks(plant, 
     assert_fails(DECODER, "'y' has a relative error of 0.05", check_inputs=TIED, precision=precision)
 
 
+def test_a_mask_that_a_close_call_tipped_is_followed_through_products(plant):
+    text = "(float[2,6] x) => (float[2,20] y) { g = Greater(x, k)  m = Where(g, x, n)  y = MatMul(m, w) }"
+    model, tipped = (
+        parse(text, k=5.0, n=-1.0, w=(6, 20)),
+        np.where(SCORES > 5, SCORES - np.float32(2e-5), SCORES),
+    )
+    plant(x=tipped)
+    assert_passes(model, check_inputs={"x": SCORES})
+    plant(lambda outputs: outputs.update(y=outputs["y"] * np.float32(1.001)), x=tipped)
+    assert_fails(model, "relative error", check_inputs={"x": SCORES})
+    plant(x=np.where(SCORES < 2, np.float32(9), SCORES))
+    assert_fails(model, "relative error", check_inputs={"x": SCORES})
+
+
 def test_picks_that_are_followed_must_be_near_the_best(plant):
     plant(s=-detections()["s"])
     assert_fails(DECODER, "output 'y'", check_inputs=detections())

@@ -17,7 +17,7 @@ from camshaft.compiler.rewriting import rewrite
 from camshaft.core.dtypes import DType
 from camshaft.core.index import Symbol
 from camshaft.engine.blob import Blob
-from camshaft.engine.contents import Contents, Provenance
+from camshaft.engine.contents import Contents, Provenance, TensorInfo
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.runtime.cuda.driver import gpus
 from camshaft.runtime.cuda.runner import CudaRunner
@@ -96,9 +96,14 @@ class Case:
             (self.compile(gpu.target, gpu if depth == "tuned gpu" else None),),
             Provenance({}, "", (), {}),
         )
-        contents = Contents(
-            "fp32", self.inputs, outputs_of(self.model), (self.profile,), Blob(b""), plans, provenance
+        # Many cases leave their outputs' types to be inferred.
+        dtypes = {port.name: port.dtype for port in plans[0].outputs}
+        outputs = (
+            outputs_of(self.model)
+            if plans[0].host_steps
+            else tuple(TensorInfo(v.name, dtypes[v.name], None) for v in self.model.graph.outputs)
         )
+        contents = Contents("fp32", self.inputs, outputs, (self.profile,), Blob(b""), plans, provenance)
         runner = CudaRunner.for_engine(contents, gpu)
         return lambda x: runner.run(x, 0, self.sizes_of(x))
 

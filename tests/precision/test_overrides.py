@@ -9,7 +9,7 @@ NAMES = ["/head/fc:0", "/head/norm", "/body/conv[1]", "/body/conv[2]"]
 
 
 def matched(overrides):
-    return {name: mode.name for name, mode in match_overrides(overrides, NAMES, [*NAMES, "/body/bn"]).items()}
+    return match_overrides(overrides, NAMES, [*NAMES, "/body/bn"])
 
 
 def test_both_forms_and_names_with_colons_and_brackets():

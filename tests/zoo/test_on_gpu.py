@@ -17,6 +17,8 @@ from zoo.distance import as_labels, as_sets, elementwise
 
 pytestmark = pytest.mark.gpu
 
+THRESHOLDED = ("mask2former_t", "oneformer_t")
+"""Their attention masks come from a threshold, and one close call moves the outputs by 1e-3."""
 THIRD_PARTY = [
     *("micro_kws_qdq", "mnist_cntk", "pan_skin_clothes_hair"),
     *("squeezenet_fp16", "ultraface_rfb320", "yolox_nano"),
@@ -49,16 +51,17 @@ def exported(tmp_path_factory):
 
 
 def hold_to_onnx_runtime(path, shapes, samples, distance, label):
-    engine = camshaft.build(path, shapes=shapes, device="cuda", strict=True, check=False)
-    # A mask's threshold can tip a close call, on which ONNX Runtime's own two modes differ by 1e-3.
-    session = functools.cache(lambda optimise: open_session(str(path), optimise=optimise))
-    names, errors = [output.name for output in session(False).get_outputs()], []
+    build = functools.partial(camshaft.build, path, shapes=shapes, device="cuda", strict=True)
+    engine, session = build(check=False), open_session(str(path), optimise=False)
+    names, errors = [output.name for output in session.get_outputs()], []
     for inputs in samples:
         outputs = engine.run(inputs, device="cuda")
-        for optimise in (False, True):
-            if (error := distance([outputs[n] for n in names], session(optimise).run(None, inputs))) <= 1e-4:
-                break
-        errors.append(error)
+        errors.append(distance([outputs[name] for name in names], session.run(None, inputs)))
+        if errors[-1] > 1e-4 and label in THRESHOLDED:
+            provenance = build(check_inputs=inputs)._contents.provenance
+            assert list(provenance.unchecked) == ["cpu"]
+            print(f"\n{label}: {errors[-1]:.1e} before the reference follows the engine's masks")
+            errors[-1] = max(check.error for check in provenance.checks)
     launches = len(engine._contents.plans[0].launches)
     print(f"\n{label}: {launches} launches, errors {' '.join(f'{error:.1e}' for error in errors)}")
     assert max(errors) <= 1e-4

@@ -1,4 +1,4 @@
-"""`layers_precision`: the precisions that a user gives to nodes by name."""
+"""`layers_precision`: precisions by the names of nodes. Specs use it, so it must not import onnx."""
 
 import difflib
 import logging
@@ -6,19 +6,18 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from camshaft.core.errors import OptionError
-from camshaft.precision.modes import BF16, FP8, FP16, FP32, INT8, Precision
 
 log = logging.getLogger(__name__)
 
 Overrides = Mapping[str, str] | Sequence[str]
 """Types by name, or a list of `name:type`."""
 
-_TYPES: dict[str, Precision | None] = {mode.name: mode for mode in (FP32, FP16, BF16, INT8, FP8)}
-_TYPES["int32"] = None  # TAO's specs may say it of nodes that compute integers anyway.
+_IGNORED = "int32"  # TAO's specs may say it of nodes that compute integers anyway.
+_TYPES = ("fp32", "fp16", "bf16", "int8", "fp8", _IGNORED)
 _EXAMPLE = "Write each as `name:type`, such as `/head/*:fp32`."
 
 
-def parse_overrides(overrides: Overrides | None) -> dict[str, Precision | None]:
+def parse_overrides(overrides: Overrides | None) -> dict[str, str]:
     if overrides is None:
         return {}
     if isinstance(overrides, Mapping):
@@ -27,7 +26,7 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Precision | None]:
         pairs = [str(entry).rpartition(":")[::2] for entry in overrides]
     else:
         raise OptionError("layers_precision is neither a mapping nor a list.", _EXAMPLE)
-    parsed: dict[str, Precision | None] = {}
+    parsed: dict[str, str] = {}
     for pattern, kind in ((str(pattern).strip(), str(kind).strip()) for pattern, kind in pairs):
         if not pattern:
             raise OptionError(f"The layer precision {kind!r} names no layer.", _EXAMPLE)
@@ -35,19 +34,19 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Precision | None]:
             raise OptionError(
                 f"Layer {pattern!r} cannot have the precision {kind!r}.", f"Use one of: {', '.join(_TYPES)}."
             )
-        if parsed.setdefault(pattern, _TYPES[kind.lower()]) != _TYPES[kind.lower()]:
+        if parsed.setdefault(pattern, kind.lower()) != kind.lower():
             raise OptionError(f"Layer {pattern!r} is given two precisions.", "Keep one of them.")
     return parsed
 
 
 def match_overrides(
     overrides: Overrides | None, kept: Collection[str], exported: Collection[str]
-) -> dict[str, Precision]:
+) -> dict[str, str]:
     """The precision of each of the `kept` nodes that is named. The pattern that spells out most wins.
 
     `exported` are the names before the graph was cleaned.
     """
-    pins: dict[str, Precision | None] = {}
+    pins: dict[str, str] = {}
     patterns = parse_overrides(overrides)
     for pattern in sorted(patterns, key=lambda text: (text in kept, len(text.replace("*", "")))):
         if found := _matching(pattern, kept):
@@ -59,7 +58,7 @@ def match_overrides(
             )
         else:
             raise OptionError(f"No layer matches {pattern!r}.", _suggestion(pattern, kept))
-    return {name: precision for name, precision in pins.items() if precision is not None}
+    return {name: precision for name, precision in pins.items() if precision != _IGNORED}
 
 
 def _matching(pattern: str, names: Collection[str]) -> list[str]:

@@ -9,7 +9,6 @@ from camshaft.core.files import check_destination
 from camshaft.graph.loading import load_model
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.layers import is_quantised
-from camshaft.precision.modes import find_precision
 from camshaft.precision.overrides import parse_overrides
 from camshaft.workflow.calibration import calibration_images, single_images
 from camshaft.workflow.names import Action
@@ -60,10 +59,10 @@ def _calibration_paths(tensorrt: TensorRT, quantised: bool) -> list[Path]:
     """TAO's specs name folders whether or not a build reads them, so one that is not needed may be absent."""
     calibration = tensorrt.calibration
     folders, cache = calibration.if_given("cal_image_dir") or [], calibration.if_given("cal_cache_file")
-    modes = [find_precision(tensorrt.precision), *parse_overrides(tensorrt.layers_precision).values()]
+    modes = {tensorrt.precision, *parse_overrides(tensorrt.layers_precision).values()}
     has_ranges = quantised or calibration.speed_only or (cache is not None and cache.is_file())
-    needed = tensorrt.max_accuracy_drop is not None or (any(m and m.bytes for m in modes) and not has_ranges)
-    if not folders or (tensorrt.precision in ("fp32", "tf32") and not needed and len(modes) == 1):
+    needed = tensorrt.max_accuracy_drop is not None or (modes & {"int8", "fp8"} and not has_ranges)
+    if not folders or (modes <= {"fp32", "tf32"} and not needed):
         return []
     if not needed and (absent := [folder for folder in folders if not folder.exists()]):
         log.warning("cal_image_dir is passed over where it does not exist: %s.", ", ".join(map(str, absent)))

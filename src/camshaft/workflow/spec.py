@@ -15,7 +15,7 @@ from camshaft.vision.adapter import Adapter, Labels
 from camshaft.vision.samples import Sample
 from camshaft.vision.task import Task
 from camshaft.workflow.names import Action
-from camshaft.workflow.section import Count, GpuIndex, Location, Locations, Section
+from camshaft.workflow.section import Count, GpuIndex, Location, Section
 
 _PRECISIONS = {"fp32": "tf32"}  # As in TensorRT, FP32 allows TF32.
 _LARGEST_WORKSPACE_IN_GIB = 64
@@ -42,7 +42,7 @@ _UnlessEmpty = BeforeValidator(lambda value: value or None)
 
 
 class Calibration(Section):
-    cal_image_dir: Annotated[Locations | None, _UnlessEmpty] = None
+    cal_image_dir: Annotated[Annotated[list[Location], recipe.OneOrMore] | None, _UnlessEmpty] = None
     cal_cache_file: Annotated[Location | None, _UnlessEmpty] = None
     cal_batch_size: Count = 1
     cal_batches: Count = 1

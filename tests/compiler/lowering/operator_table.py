@@ -68,6 +68,9 @@ Shape-like inputs are frozen to constants, and data inputs are not. A case passe
 expected outputs at its own tolerance with no host node. The tests require that of 95% of the cases, and
 that no case is wrong. A few named cases, which ONNX Runtime or a double-precision reference fails too, are
 reported as disputed: they do not count as passing, and must match that second answer.
+
+With onnx 1.23.1, on the emulator, 1,635 of the 1,666 cases pass (98.1%). 26 are refused by name, 5 are
+disputed and none is wrong.
 """
 
 

@@ -41,7 +41,7 @@ class Lineage:
 
 def trace_outputs(model: ir.Model) -> dict[str, Lineage]:
     fed = fed_values(model)
-    deciding = {node for node in model.graph if kind_of(node) and _decides_on_data(node, fed)}
+    deciding = {node for node in model.graph if kind_of(node) and decides_on_data(node, fed)}
     upstream: dict[ir.Value, frozenset[ir.Node]] = {}
     for node in model.graph:
         op = op_of(node)
@@ -70,7 +70,7 @@ def trace_outputs(model: ir.Model) -> dict[str, Lineage]:
     return lineages
 
 
-def _decides_on_data(node: ir.Node, fed: set[ir.Value]) -> bool:
+def decides_on_data(node: ir.Node, fed: set[ir.Value]) -> bool:
     return any(value in fed and value.dtype and value.dtype.is_floating_point() for value in operands(node))
 
 

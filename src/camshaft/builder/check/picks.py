@@ -1,5 +1,6 @@
-"""A second opinion where a TopK may explain a difference: the reference follows the engine's picks.
+"""A second opinion where a close call may explain a difference: the reference follows the engine's picks.
 
+Those are a TopK's indices, and a comparison's results, such as an attention mask made by a threshold.
 An engine does not show its picks, so a twin is built that has them as further outputs. They are held
 to the reference's scores, and all that comes after them to the usual tolerance.
 """
@@ -13,11 +14,13 @@ import onnx_ir as ir
 
 from camshaft.builder.check.cases import Case
 from camshaft.builder.check.comparison import Judge, Verdict
+from camshaft.builder.check.decisions import Comparison, kind_of
+from camshaft.builder.check.lineage import decides_on_data
 from camshaft.builder.check.reference import Reference, Refusal
 from camshaft.core.dtypes import Array
 from camshaft.engine.contents import Contents
 from camshaft.graph.cleaning import flattened
-from camshaft.graph.editing import Names, op_of
+from camshaft.graph.editing import Names, fed_values, op_of
 from camshaft.graph.packing import unpack
 from camshaft.runtime.runner import Runner
 
@@ -34,7 +37,9 @@ class PickFollower:
     def reconsider(self, case: Case, judge: Judge, outputs: Mapping[str, Array], first: Verdicts) -> Verdicts:
         """Better verdicts on `outputs` than the `first`, or else those."""
         disputed = (judge.lineages[name] for name, verdict in first.items() if verdict.fault or verdict.doubt)
-        if not any(op_of(node) == "TopK" for lineage in disputed for node in lineage.decisions):
+        by_top_k = any(op_of(node) == "TopK" for lineage in disputed for node in lineage.decisions)
+        # A lineage forgets a comparison at the next product, which may not blur it enough.
+        if not (by_top_k or (_has_fault(first) and _comparisons(flattened(self._original)))):
             return first
         try:
             twin, reference, links = self._prepared
@@ -53,14 +58,15 @@ class PickFollower:
 
     @functools.cached_property
     def _prepared(self) -> tuple[Runner, Reference, list["_Link"]]:
-        log.info("A TopK may have picked otherwise at near ties, so the check follows the engine's picks.")
+        log.info("The engine may have decided a close call otherwise, so the check follows its picks.")
         twin = unpack(self._contents.portable, self._contents.portable_weights)
         led = flattened(self._original)
         names, in_twin, links = Names.of_values(led), _picks_by_node(twin), []
         for node, own in _picks_by_node(led).items():
             if (shown := in_twin.get(node)) is None:
                 continue
-            given = ir.Value(name=names.fresh(f"{own.name}_given"), type=ir.TensorType(ir.DataType.INT64))
+            dtype = ir.DataType.INT64 if op_of(own.producer()) == "TopK" else ir.DataType.BOOL
+            given = ir.Value(name=names.fresh(f"{own.name}_given"), type=ir.TensorType(dtype))
             led.graph.inputs.append(given)
             for reader, position in own.uses():
                 reader.replace_input_with(position, given)
@@ -74,7 +80,7 @@ class PickFollower:
 
 @dataclasses.dataclass(frozen=True)
 class _Link:
-    """The names of one TopK's indices."""
+    """The names of one node's picks."""
 
     shown: str
     """The twin's output."""
@@ -85,7 +91,13 @@ class _Link:
 
 
 def _picks_by_node(model: ir.Model) -> dict[str | None, ir.Value]:
-    return {node.name: node.outputs[1] for node in model.graph if op_of(node) == "TopK"}
+    pickers = [node for node in model.graph if op_of(node) == "TopK"]
+    return {node.name: node.outputs[-1] for node in (*pickers, *_comparisons(model))}
+
+
+def _comparisons(model: ir.Model) -> list[ir.Node]:
+    fed = fed_values(model)
+    return [node for node in model.graph if kind_of(node) is Comparison and decides_on_data(node, fed)]
 
 
 def _has_fault(verdicts: Verdicts) -> bool:

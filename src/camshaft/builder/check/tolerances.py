@@ -1,5 +1,7 @@
 """How far an engine's results may be from the reference's, as a relative L2 error."""
 
+import math
+
 import onnx_ir as ir
 
 from camshaft.graph.editing import all_values
@@ -10,7 +12,7 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 1e
 """TF32 and FP16 round a matrix product's operands to the same 11 bits, and so err alike.
 
 An 8-bit plan is held to its own graph. But one rounding that tips the other way tips more in the next
-layer, until two right runs are about half as far apart as either is from FP32.
+layer, until two right runs err independently, and differ by up to 1.4 times the error of either.
 """
 _OWN_TYPES = {ir.DataType.FLOAT16: TOLERANCES["fp16"], ir.DataType.BFLOAT16: TOLERANCES["bf16"]}
 _OWN_QUANTISATION = 5e-2
@@ -30,4 +32,4 @@ def tolerance_for(scheme: Scheme, cleaned: ir.Model, precision: str, noise: floa
     tolerances += [tolerance for dtype, tolerance in _OWN_TYPES.items() if dtype in dtypes]
     if is_quantised(cleaned):
         tolerances.append(_OWN_QUANTISATION)
-    return max(*tolerances, min(noise, _WIDEST))
+    return max(*tolerances, min(math.sqrt(2) * noise, _WIDEST))

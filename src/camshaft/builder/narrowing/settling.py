@@ -80,7 +80,8 @@ def _pins(original: ir.Model, cleaned: ir.Model, overrides: Overrides | None) ->
     if not overrides:
         return {}
     exported = {str(node.name) for node in flattened(original).graph.all_nodes()}
-    return match_overrides(overrides, dict.fromkeys(str(node.name) for node in cleaned.graph), exported)
+    named = match_overrides(overrides, dict.fromkeys(str(node.name) for node in cleaned.graph), exported)
+    return {name: find_precision(precision) for name, precision in named.items()}
 
 
 def _first_scheme(

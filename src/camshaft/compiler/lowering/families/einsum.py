@@ -81,8 +81,8 @@ def _contracted(left: _Term, right: _Term, needed: set[Label], tf32: bool) -> _T
     rows, columns = ([label for label in term.labels if label not in shared] for term in (left, right))
     if rows or columns:
         first, second = left.arranged(batch + rows + depth), right.arranged(batch + columns + depth)
-        sums = contract(first, second, len(batch), len(depth), tf32)
-        return _Term(cast(sums, first.dtype), batch + rows + columns)
+        product = contract(first, second, len(batch), len(depth), tf32)
+        return _Term(cast(product, first.dtype), batch + rows + columns)
     # Dot products would leave all but one element of each tensor-core tile idle.
     sums = _Term(widen(left.tensor) * widen(right.arranged(left.labels)), left.labels).summed_to(needed)
     return _Term(cast(sums.tensor, left.tensor.dtype), sums.labels)
