@@ -143,12 +143,14 @@ def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tmp_path):
     assert corrected < shift() / 10
 
 
-def test_dead_channels_and_a_dead_tensor_do_no_harm():
+def test_dead_channels_and_a_dead_tensor_do_no_harm(caplog):
     model = residual()
     (weights,) = (w for w in model.graph.initializer if w.name == "wa")
     weights.CopyFrom(onnx.numpy_helper.from_array(np.zeros(weights.dims, np.float32), "wa"))
     assert error(build(model), model) < 0.03
+    assert "only zeros" not in caplog.text
     assert np.isfinite(error(build(model, calibration=[np.zeros((2, 3, 16, 16), np.float32)]), model))
+    assert "only zeros for 'x'" in caplog.text
 
 
 def test_fp8_for_a_gpu_without_it_is_refused_before_any_work():

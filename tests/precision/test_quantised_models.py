@@ -97,3 +97,20 @@ def test_large_products_do_not_saturate_on_the_cpu(opset):
     model = parse(text, opset, w=np.full((64, 8), 127, np.int8), **settings)
     engine = build(model, shapes=None, calibration=None)
     assert (engine.run({"x": np.full((2, 64), 255, np.uint8)}, device="cpu")["y"] == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "shape", "expected"),
+    [
+        ("QLinearConv(x, one, u, w, one, z, s, u)", "uint8", (8, 64, 1, 1), 255),
+        ("ConvInteger(x, w)", "int32", (8, 64, 1, 1), 255 * 127 * 64),
+        ("MatMulInteger(x, w)", "int32", (64, 8), 255 * 127 * 64),
+    ],
+)
+def test_nor_do_products_that_share_their_weights(call, kind, shape, expected):
+    text = f"""g (uint8[1,64,2,64] x, uint8[1,64,2,64] t) => ({kind}[?,?,?,?] y, {kind}[?,?,?,?] v) {{
+        y = {call}  v = {call.replace("(x", "(t")} }}"""
+    settings = {"one": np.float32(1), "u": np.uint8(0), "z": np.int8(0), "s": np.float32(64 * 127)}
+    engine = build(parse(text, 17, w=np.full(shape, 127, np.int8), **settings), shapes=None, calibration=None)
+    outputs = engine.run(dict.fromkeys("xt", np.full((1, 64, 2, 64), 255, np.uint8)), device="cpu")
+    assert {int(value) for output in outputs.values() for value in np.unique(output)} == {expected}

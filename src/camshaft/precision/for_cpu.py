@@ -20,6 +20,10 @@ from camshaft.precision.conversion import convert
 from camshaft.precision.ports import ports_of
 
 _MIDDLE = 128
+_WEIGHTS_AND_ZERO = {
+    **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5)),
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), (1, 3)),
+}
 
 
 def respelt_for_cpu(portable: ir.Model) -> ir.Model | None:
@@ -42,24 +46,32 @@ def widen_bf16(model: ir.Model) -> bool:
 
 
 def avoid_saturation(model: ir.Model) -> bool:
-    """Without VNNI, unsigned times signed bytes saturate. Its guard misses QLinearMatMul-21."""
-    names, changed = Names.of_values(model), False
-    for node in model.graph:
-        if op_of(node) != "QLinearMatMul" or model.opset_imports[""] < 21:
-            continue
-        if [value.dtype for value in operands(node)[2::3]][:2] != [ir.DataType.UINT8, ir.DataType.INT8]:
-            continue
-        middle = add_constant(model.graph, names.fresh("middle"), np.array(_MIDDLE, np.int32))
-        for index in (3, 5):
-            wide = ir.node("Cast", [node.inputs[index]], {"to": ir.DataType.INT32.value})
+    """Without VNNI, unsigned times signed bytes saturate. Where its guard fails, weights lose the sign."""
+    graph, names = model.graph, Names.of_values(model)
+    exposed = [node for node in graph if _escapes_the_guard(node, model.opset_imports.get("", 0))]
+    for node in exposed:
+        middle = add_constant(graph, names.fresh("middle"), np.array(_MIDDLE, np.int32))
+        for index in _WEIGHTS_AND_ZERO[node.op_type]:
+            signed = operand(node, index) or add_constant(graph, names.fresh("zero"), np.array(0, np.int8))
+            wide = ir.node("Cast", [signed], {"to": ir.DataType.INT32.value})
             moved = ir.node("Add", [wide.outputs[0], middle])
             unsigned = ir.node("Cast", moved.outputs, {"to": ir.DataType.UINT8.value})
             for step in (wide, moved, unsigned):
                 step.outputs[0].name = names.fresh(f"{node.name}_unsigned")
-            model.graph.insert_before(node, [wide, moved, unsigned])
-            node.replace_input_with(index, unsigned.outputs[0])
-        changed = True
-    return changed
+            graph.insert_before(node, [wide, moved, unsigned])
+            set_operand(node, index, unsigned.outputs[0])
+    return bool(exposed)
+
+
+def _escapes_the_guard(node: ir.Node, opset: int) -> bool:
+    """It misses QLinearMatMul-21, and cannot convert a constant that several nodes read."""
+    if node.op_type not in _WEIGHTS_AND_ZERO:
+        return False
+    settings = [value for index in _WEIGHTS_AND_ZERO[node.op_type] if (value := operand(node, index))]
+    data = operand(node, 2) or operands(node)[0]  # Its zero point has its type, and is surer to be typed.
+    if (data.dtype, settings[0].dtype) != (ir.DataType.UINT8, ir.DataType.INT8):
+        return False
+    return (node.op_type == "QLinearMatMul" and opset >= 21) or any(len(v.uses()) > 1 for v in settings)
 
 
 def _make_unsigned(model: ir.Model) -> bool:

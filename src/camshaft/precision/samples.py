@@ -39,6 +39,8 @@ class Samples(contextlib.AbstractContextManager["Samples"]):
         self._file = tempfile.TemporaryFile(prefix="camshaft-")  # noqa: SIM115
         self._offsets: list[int] = []
         self._digest = hashlib.sha256()
+        self.blank_inputs = [info.name for info in inputs]
+        """Those that are zero in every sample."""
         try:
             feeds = (self._checked(batch, number) for number, batch in enumerate(_batches(source), 1))
             for feed in _regrouped(feeds, self.batch) if self.batch else feeds:
@@ -85,6 +87,7 @@ class Samples(contextlib.AbstractContextManager["Samples"]):
 
     def _keep(self, feed: Feed) -> None:
         self._offsets.append(self._file.tell())
+        self.blank_inputs = [name for name in self.blank_inputs if not feed[name].any()]
         for array in feed.values():
             array = np.asarray(array, str if array.dtype == object else None, order="C")
             self._digest.update(str(array.shape).encode() + array.tobytes())

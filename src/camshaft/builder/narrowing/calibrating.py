@@ -64,6 +64,12 @@ def with_ranges(scheme: Scheme, samples: Samples | None, workshop: Workshop) -> 
         log.warning(
             "Only %d calibration samples were given. A hundred or more make ranges reliable.", samples.count
         )
+    if samples.blank_inputs:
+        log.warning(
+            "Every calibration sample has only zeros for %s. If real inputs do not, the layers that depend "
+            "on them will be wrong: calibrate on arrays of real inputs, or keep those layers in fp16.",
+            ", ".join(map(repr, samples.blank_inputs)),
+        )
     if path is not None:
         check_destination(path)
     with timed(f"Calibrated on {samples.count} samples"):
