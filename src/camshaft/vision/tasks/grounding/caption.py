@@ -69,7 +69,8 @@ def _blocks(delimiters: Array) -> tuple[Array, Array]:
     """A delimiter ends a block of tokens, which attend only to each other and count their places from 0."""
     length, start = len(delimiters), 0
     attends, positions = np.eye(length, dtype=bool), np.zeros(length, np.int64)
-    for end in np.flatnonzero(delimiters[:-1]) + 1:  # As in training, one in the last place ends no block.
+    # As in training, one in the last place ends no block.
+    for end in (np.flatnonzero(delimiters[:-1]) + 1).tolist():
         attends[start:end, start:end] = True
         positions[start:end] = np.arange(end - start)
         start = end
