@@ -75,5 +75,5 @@ def test_picks_that_fp16_changes_are_followed_by_the_check(device, caplog, tmp_p
     with caplog.at_level("INFO", "camshaft"):
         engine = build(parse(text, w=nearly_equal, eight=[8], mixing=(8, 8)), device, precision="fp16")
     engine.save(tmp_path / "model.engine")
-    assert "follows the engine's picks" in caplog.text
+    assert "follows its picks" in caplog.text
     assert read_engine(tmp_path / "model.engine").provenance.checks

@@ -28,7 +28,8 @@ class Statistics:
         self._counts += np.bincount(magnitudes.reshape(-1).view(np.uint32) >> 16, minlength=_BINS)
         others = tuple(axis for axis in range(values.ndim) if axis != self._axis % values.ndim)
         self.peaks = np.maximum(self.peaks, magnitudes.max(axis=others))
-        self._sums = self._sums + values.sum(axis=others)
+        with np.errstate(all="ignore"):  # `is_finite` tells of those.
+            self._sums = self._sums + values.sum(axis=others)
         self._positions += values.size // values.shape[self._axis]
 
     @property
