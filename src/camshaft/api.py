@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from camshaft.compiler.targets import TARGETS
 from camshaft.core.errors import OptionError
 from camshaft.core.files import PathLike
-from camshaft.core.shapes import concrete
 from camshaft.engine.contents import Contents, TensorInfo
 from camshaft.engine.file import read_engine, write_engine
 from camshaft.runtime import devices
@@ -78,12 +77,8 @@ class Engine:
         if name not in chosen.shapes:
             names = ", ".join(map(repr, chosen.shapes))
             raise OptionError(f"The engine has no input {name!r}.", f"It takes {names}.")
-        shape = chosen.shapes[name]
-        return (
-            concrete(shape, chosen.smallest),
-            concrete(shape, chosen.optimal),
-            concrete(shape, chosen.largest),
-        )
+        smallest, optimal, largest = chosen.ranges[name]
+        return smallest, optimal, largest
 
     def save(self, path: PathLike) -> None:
         """Write the engine as one file. If that fails, any earlier file stays."""

@@ -53,10 +53,9 @@ def describe_tensors(tensors: Iterable[TensorInfo]) -> list[dict[str, Any]]:
 
 
 def _describe_profile(profile: Profile) -> dict[str, dict[str, list[int]]]:
-    points = {"min": profile.smallest, "opt": profile.optimal, "max": profile.largest}
     return {
-        name: {point: list(profile.shapes_at(sizes)[name]) for point, sizes in points.items()}
-        for name in profile.shapes
+        name: {"min": list(smallest), "opt": list(optimal), "max": list(largest)}
+        for name, (smallest, optimal, largest) in profile.ranges.items()
     }
 
 

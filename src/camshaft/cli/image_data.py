@@ -20,8 +20,7 @@ def image_arguments(
 ) -> dict[str, Any]:
     inputs = inputs_of(load_model(model))
     (profile,) = make_profiles(inputs, ranges)
-    points = [profile.shapes_at(sizes) for sizes in (profile.smallest, profile.optimal, profile.largest)]
-    shapes = {name: [point[name] for point in points] for name in profile.shapes}
+    shapes = profile.ranges
     spec = AnyNetwork.stating(overridden({}, settings), inputs)
     recipe = recipe_to_store(spec, inputs, shapes)
     # A guess is not stored, where it would later pass for the model's own recipe.

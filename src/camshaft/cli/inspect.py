@@ -13,6 +13,7 @@ from camshaft.cli import options
 from camshaft.cli.precisions import accuracy_facts, print_precisions
 from camshaft.cli.printing import format_shapes, print_json, print_table
 from camshaft.core.errors import OptionError
+from camshaft.core.phrases import first_few
 from camshaft.core.shapes import format_shape
 from camshaft.engine.file import MAGIC, read_engine
 from camshaft.engine.foreign import is_onnx
@@ -119,8 +120,7 @@ def _print_checks(report: dict[str, Any]) -> None:
 def _print_target(name: str, target: dict[str, Any]) -> None:
     rows = []
     for number, launch in enumerate(target["launches"]):
-        shown, rest = launch["nodes"][:_NODES_SHOWN], launch["nodes"][_NODES_SHOWN:]
-        nodes = ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
+        nodes = first_few(launch["nodes"], _NODES_SHOWN)
         rows.append((number, launch["kind"], launch["tactic"], nodes))
     tuning = f"tuned on {target['tuned_on']}" if target["tuned_on"] else "tactics not all measured"
     memory = f"arena {format_bytes(target['arena_bytes'])}, weights {format_bytes(target['weight_bytes'])}"

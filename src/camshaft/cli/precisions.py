@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from camshaft.cli.printing import print_table
+from camshaft.core.phrases import first_few
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum")
 _NAMES_SHOWN = 3
@@ -50,5 +51,4 @@ def _calibration(calibration: dict[str, Any]) -> str:
 
 
 def _lifted(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return f"lifted: {', '.join(names[:_NAMES_SHOWN]) or 'nothing'}{more}"
+    return f"lifted: {first_few(names, _NAMES_SHOWN) or 'nothing'}"

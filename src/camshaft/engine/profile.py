@@ -36,5 +36,11 @@ class Profile:
         points = [self.smallest, self.optimal, self.largest]
         return [point for at, point in enumerate(points) if point not in points[:at]]
 
+    @property
+    def ranges(self) -> dict[str, list[tuple[int, ...]]]:
+        """Each input's smallest, optimal and largest shape."""
+        points = (self.smallest, self.optimal, self.largest)
+        return {name: [concrete(shape, sizes) for sizes in points] for name, shape in self.shapes.items()}
+
     def shapes_at(self, sizes: dict[Var, int]) -> dict[str, tuple[int, ...]]:
         return {name: concrete(shape, sizes) for name, shape in self.shapes.items()}

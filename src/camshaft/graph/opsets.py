@@ -56,10 +56,7 @@ def under_opset(model: ir.Model, least: int) -> ir.Model:
     if opset >= least:
         return model
     try:
-        message, weights = pack(model)
-        newer = unpack(
-            Blob(serialise(onnx.version_converter.convert_version(parse(message), least))), weights
-        )
+        newer = _converted(model, least)
     except _CONVERSION_ERRORS as error:
         raise ModelError(
             f"This precision needs opset {least}, and the model's opset {opset} cannot be upgraded: {error}",
@@ -75,6 +72,11 @@ def under_opset(model: ir.Model, least: int) -> ir.Model:
     return clean(newer)
 
 
+def _converted(model: ir.Model, opset: int) -> ir.Model:
+    message, weights = pack(model)
+    return unpack(Blob(serialise(onnx.version_converter.convert_version(parse(message), opset))), weights)
+
+
 def _under_newest_opset(model: ir.Model) -> ir.Model:
     schemas = (
         schema_of(node, model) for root in roots(model) for node in root.all_nodes() if not node.domain
@@ -85,7 +87,5 @@ def _under_newest_opset(model: ir.Model) -> ir.Model:
     elif not model.functions:
         # If an operator has no older form, a newer ONNX Runtime may still take the model as it is.
         with contextlib.suppress(*_CONVERSION_ERRORS):
-            message, weights = pack(model)
-            older = onnx.version_converter.convert_version(parse(message), NEWEST_OPSET)
-            return unpack(Blob(serialise(older)), weights)
+            return _converted(model, NEWEST_OPSET)
     return model

@@ -1,10 +1,11 @@
 """Iterators that work ahead of their reader, but never far."""
 
 import collections
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from camshaft.core.machine import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -12,8 +13,7 @@ _MOST_THREADS = 16  # Beyond this they only wait for the interpreter's lock.
 
 
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[Future[R]]:

@@ -36,16 +36,20 @@ def with_ranges(scheme: Scheme, samples: Samples | None, workshop: Workshop) -> 
     options = workshop.options
     path = None if options.calibration_cache is None else Path(options.calibration_cache)
     methods = methods_named(options.calibration_method, scheme.precision)
-    origin = Origin(
-        _digest_of(scheme.model),
-        scheme.precision.name,
-        json.dumps(options.recipe, sort_keys=True) if options.recipe or samples else None,
-        None if samples is None else samples.digest,
-        ",".join(methods) if samples or len(methods) == 1 else None,
-    )
+
+    @functools.cache  # It hashes every weight, and only a cache needs it.
+    def origin() -> Origin:
+        return Origin(
+            _digest_of(scheme.model),
+            scheme.precision.name,
+            json.dumps(options.recipe, sort_keys=True) if options.recipe or samples else None,
+            None if samples is None else samples.digest,
+            ",".join(methods) if samples or len(methods) == 1 else None,
+        )
+
     if path is not None and (cached := read_cache(path)) is not None:
         ranges, made_for = cached
-        change = None if made_for is None else origin.change_from(made_for)
+        change = None if made_for is None else origin().change_from(made_for)
         if change is None:
             source = "foreign cache" if made_for is None else "cache"
             log.info("Using the calibration cache %s. Delete it to calibrate again.", path)
@@ -75,7 +79,7 @@ def with_ranges(scheme: Scheme, samples: Samples | None, workshop: Workshop) -> 
     with timed(f"Calibrated on {samples.count} samples"):
         ranges = as_stored(_measure(scheme, samples, methods, workshop))
     if path is not None:
-        write_cache(path, ranges, origin)
+        write_cache(path, ranges, origin())
     return _covered(scheme, ranges, None), Calibration("data", ranges.method, ranges.samples)
 
 

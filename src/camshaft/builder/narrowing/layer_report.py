@@ -41,15 +41,9 @@ def describe_layers(
         name = str(node.name)
         dtype = (found and found.factors.get(name)) or _type_of(node)
         work = None if found is None else multiply_adds(node, found.shapes)
-        layers.append(
-            LayerInfo(
-                name,
-                node.op_type,
-                _NAMES.get(dtype, str(dtype)),
-                work,
-                None if _NAMES.get(dtype, dtype) in ("int8", "fp8") else portable.reasons.get(name),
-            )
-        )
+        precision = _NAMES.get(dtype, str(dtype))
+        reason = None if precision in ("int8", "fp8") else portable.reasons.get(name)
+        layers.append(LayerInfo(name, node.op_type, precision, work, reason))
     products = (layer for layer in layers if layer.op in MATRIX_OPS and layer.name in pins)
     if unmet := [f"{x.name!r} is {x.precision}" for x in products if x.precision != pins[x.name].name]:
         log.warning(

@@ -70,10 +70,9 @@ def _on_gpu(workshop: Workshop, batch: int | None, model: ir.Model) -> Iterator[
 def _untuned(workshop: Workshop, batch: int | None, model: ir.Model) -> Contents:
     """In TF32, which has the range of FP32 and compiles sooner."""
     assert workshop.gpu is not None
-    profile = workshop.blank.profiles[0]
-    points = [profile.shapes_at(sizes) for sizes in (profile.smallest, profile.optimal, profile.largest)]
     shapes = {
-        name: [(batch, *at[name][1:]) if batch else at[name] for at in points] for name in profile.shapes
+        name: [(batch, *shape[1:]) if batch else shape for shape in points]
+        for name, points in workshop.blank.profiles[0].ranges.items()
     }
     blank = dataclasses.replace(workshop.blank, profiles=make_profiles(workshop.blank.inputs, shapes))
     options = dataclasses.replace(

@@ -18,6 +18,7 @@ from camshaft.builder.options import CheckInputs
 from camshaft.builder.workshop import Workshop
 from camshaft.compiler.targets import find_target
 from camshaft.core.errors import OptionError
+from camshaft.core.phrases import first_few
 from camshaft.engine.accuracy import Accuracy
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.opsets import under_opset
@@ -176,9 +177,6 @@ def _log_reasons(reasons: Mapping[str, str]) -> None:
     for name, reason in reasons.items():
         nodes[reason].append(repr(name))
     for reason, names in list(nodes.items())[:_REASONS_LOGGED]:
-        more = f" and {len(names) - _NODES_LOGGED} more" if len(names) > _NODES_LOGGED else ""
-        log.info(
-            "Kept at a higher precision, because %s: %s%s.", reason, ", ".join(names[:_NODES_LOGGED]), more
-        )
+        log.info("Kept at a higher precision, because %s: %s.", reason, first_few(names, _NODES_LOGGED))
     if len(nodes) > _REASONS_LOGGED:
         log.info("More are kept so: `camshaft inspect ENGINE --layers` gives each reason.")

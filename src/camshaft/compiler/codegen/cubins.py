@@ -25,6 +25,7 @@ from camshaft.core import progress
 from camshaft.core.dtypes import DType
 from camshaft.core.errors import CompileError, FileError
 from camshaft.core.files import cache_folder, write_atomically
+from camshaft.core.machine import usable_cores
 from camshaft.engine.plan import POINTER_ALIGNMENT
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Compiler(contextlib.AbstractContextManager["Compiler"]):
     def compile(self, sources: Iterable[Source]) -> None:
         """Makes `binary` ready for each of `sources`."""
         requests = [r for r in dict.fromkeys(map(self._request, sources)) if not self._recall(r)]
-        pool = ThreadPoolExecutor(min(_usable_cores(), len(requests) // _KERNELS_WORTH_A_WORKER + 1))
+        pool = ThreadPoolExecutor(min(usable_cores(), len(requests) // _KERNELS_WORTH_A_WORKER + 1))
         try:
             with progress.stage(f"Compiling kernels for {self._target.name}", len(requests)) as advance:
                 pending = {pool.submit(self._ask_worker, request): request for request in requests}
@@ -172,10 +173,6 @@ def _signature_type(dtype: DType) -> str:
         if dtype.startswith(long):
             return dtype.replace(long, short)
     raise ValueError(f"{dtype} is never in memory")
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def _digest(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import onnx_ir as ir
 
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError
+from camshaft.core.machine import usable_cores
 from camshaft.core.progress import stage
 from camshaft.precision.calibration.methods import limit_by
 from camshaft.precision.calibration.ranges import Ranges, smoothed
@@ -80,7 +80,7 @@ def _observe(
         seen[name].add(values / divisors[name] if name in divisors else values)
 
     with (
-        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+        ThreadPoolExecutor(usable_cores()) as pool,
         stage("Calibrating", len(numbers)) as advance,
     ):
         for number, feed in zip(numbers, samples.read(numbers), strict=True):

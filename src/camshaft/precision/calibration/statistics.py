@@ -53,7 +53,3 @@ class Statistics:
         bins = np.flatnonzero(self._counts[1:]).astype(np.uint32) + 1
         low, high = ((edge << 16).view(np.float32).astype(np.float64) for edge in (bins, bins + 1))
         return low, np.minimum(high, self.peak), self._counts[bins]
-
-    @property
-    def count(self) -> int:
-        return int(self._counts.sum())

@@ -19,11 +19,10 @@ from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.depth.estimator import map_at, raw_map
 from camshaft.vision.tasks.depth.files import DataFile, listed_samples
 from camshaft.vision.tasks.depth.scores import MonoScoring, Score, StereoScoring
-from camshaft.vision.writing import write_image, write_json
+from camshaft.vision.writing import suffix_like, write_image, write_json
 
 log = logging.getLogger(__name__)
 
-_KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp")
 _RANGE_REMEDY = "Check the data source's truth_scale, and dataset.min_depth, max_depth or max_disparity."
 
 
@@ -68,8 +67,7 @@ class Depth:
         def write(result: Result) -> None:
             name, source = result.sample.name, result.sample.images[0]
             values = map_at(result, result.geometry.original)
-            kept = isinstance(source, Path) and source.suffix.lower() in _KEPT_SUFFIXES
-            write_image(maps / f"{name}{Path(str(source)).suffix if kept else '.png'}", coloured(values))
+            write_image(maps / f"{name}{suffix_like(source, '.png')}", coloured(values))
             if self.save_pfm:
                 write_image(maps / f"{name}.pfm", values)
             if self.save_npy:

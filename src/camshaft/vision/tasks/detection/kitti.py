@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from camshaft.core.errors import FileError, InputError
+from camshaft.core.phrases import first_few
 from camshaft.vision.adapter import Labels
 from camshaft.vision.coco import Annotation, Category, Coco, CocoImage
 from camshaft.vision.images import find_images, is_hidden
 from camshaft.vision.tasks.detection.class_maps import comparable
 from camshaft.vision.tasks.detection.detector import Detection
-from camshaft.vision.tasks.detection.numbering import listed
 from camshaft.vision.text import read_text
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def read_kitti(image_folder: Path, label_folder: Path, names: Labels) -> Coco:
     if strangers:
         log.warning(
             "Not scored, as the model has no such class: %d objects in %s (%s).",
-            *(strangers.total(), label_folder, listed(strangers)),
+            *(strangers.total(), label_folder, first_few(strangers)),
         )
     return Coco(images, categories, annotations)
 
@@ -70,9 +70,9 @@ def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path)
             f"Check the paths. The labels of {images[0].name} belong in {label_folder / stems[0]}.txt.",
         )
     if bare := [stem for stem in stems if stem not in present]:
-        log.warning("Taken to show no object, as they have no label file: the images %s.", listed(bare))
+        log.warning("Taken to show no object, as they have no label file: the images %s.", first_few(bare))
     if orphans := sorted(present.keys() - set(stems)):
-        log.warning("Not scored, as they have no image: the label files %s.", listed(orphans))
+        log.warning("Not scored, as they have no image: the label files %s.", first_few(orphans))
     return [present.get(stem) for stem in stems]
 
 

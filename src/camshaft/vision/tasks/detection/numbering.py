@@ -2,7 +2,7 @@
 
 import enum
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from camshaft.core.errors import InputError
 from camshaft.vision.adapter import Labels
@@ -13,7 +13,6 @@ from camshaft.vision.tasks.detection.detector import name_of
 log = logging.getLogger(__name__)
 
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-_MOST_LISTED = 5
 
 
 class Numbering(enum.Enum):
@@ -69,10 +68,3 @@ def _warn_of_shifts(found: Mapping[int, int], categories: Sequence[Category], na
                 *(label, name_of(label, names), number, found[label], named[found[label]]),
             )
             return
-
-
-def listed(names: Iterable[object]) -> str:
-    """The first few, for a message."""
-    words = list(map(str, names))
-    more = f" and {len(words) - _MOST_LISTED} more" if len(words) > _MOST_LISTED else ""
-    return ", ".join(words[:_MOST_LISTED]) + more

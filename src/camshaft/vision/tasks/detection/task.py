@@ -10,6 +10,7 @@ import numpy as np
 
 from camshaft.core.errors import InputError, OptionError
 from camshaft.core.files import write_atomically
+from camshaft.core.phrases import first_few
 from camshaft.vision.adapter import Labels
 from camshaft.vision.coco import Coco, read_coco
 from camshaft.vision.coco_scores import CocoScores, Record
@@ -20,7 +21,7 @@ from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.detection.class_maps import FirstLine, read_class_map
 from camshaft.vision.tasks.detection.detector import Detector, name_of
 from camshaft.vision.tasks.detection.kitti import read_kitti
-from camshaft.vision.tasks.detection.numbering import Numbering, listed
+from camshaft.vision.tasks.detection.numbering import Numbering
 from camshaft.vision.tasks.detection.reports import Reporter, Seen, coco_record, write_coco_annotations
 
 log = logging.getLogger(__name__)
@@ -50,10 +51,10 @@ class Truth:
             )
         known = [category.id for category in coco.categories]
         if absent := sorted(set(self.category_ids or ()) - set(known)):
-            log.warning("The ground truth has no category %s of dataset.eval_class_ids.", listed(absent))
+            log.warning("The ground truth has no category %s of dataset.eval_class_ids.", first_few(absent))
         if left_out := [n for n in known if self.category_ids and n not in self.category_ids]:
             log.warning(
-                "Not scored, as dataset.eval_class_ids leaves them out: categories %s.", listed(left_out)
+                "Not scored, as dataset.eval_class_ids leaves them out: categories %s.", first_few(left_out)
             )
         return replace(coco, images=coco.images[: self.most_images])
 
@@ -142,7 +143,7 @@ class ObjectDetection:
         if unnamed:
             log.warning(
                 "Left out, as the class map does not name their labels (%s): %d detections.",
-                *(listed(sorted(set(unnamed))), len(unnamed)),
+                *(first_few(sorted(set(unnamed))), len(unnamed)),
             )
         log.info("Wrote the detections to %s.", folder)
 
@@ -162,5 +163,5 @@ def _check_reach(coco: Coco, reached: Collection[int], scored: Collection[int] |
         log.warning(
             "The model has no label for the categories %s, so they score 0. "
             "Check that the ground truth is numbered as the training data was.",
-            listed(missed),
+            first_few(missed),
         )

@@ -19,9 +19,7 @@ from camshaft.vision.tasks.segmentation.predictions import (
     PanopticPrediction,
     SemanticPrediction,
 )
-from camshaft.vision.writing import write_image, write_json
-
-_KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp")
+from camshaft.vision.writing import suffix_like, write_image, write_json
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,9 @@ class PredictionFiles:
             write_image(path, self._drawn(image, numbers, prediction.instances))
 
     def _overlay_path(self, sample: Sample) -> Path:
-        source = sample.images[0]
         if self.overlay_folder is None:
             return self.folder / f"{sample.name}.jpg"
-        kept = isinstance(source, Path) and source.suffix.lower() in _KEPT_SUFFIXES
-        return (
-            self.folder / self.overlay_folder / (sample.name + (Path(str(source)).suffix if kept else ".jpg"))
-        )
+        return self.folder / self.overlay_folder / (sample.name + suffix_like(sample.images[0], ".jpg"))
 
     def require_apart_from(self, images: list[Path]) -> None:
         overlays = (self.folder / (self.overlay_folder or "")).resolve()
