@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import logging
 import threading
@@ -24,6 +25,8 @@ from camshaft.runtime.runner import Runner
 if TYPE_CHECKING:
     import onnx
 
+    from camshaft.vision.gpu.stages import Stages
+
 log = logging.getLogger(__name__)
 
 ShapeRange = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
@@ -35,6 +38,7 @@ class Engine:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._contexts: dict[str, Context] = {}
+        self._stages = {name: Engine(stage) for name, stage in contents.stages.items()}
         self._default: str | None = None
         self._lock = threading.RLock()
 
@@ -114,14 +118,26 @@ class Engine:
             from camshaft.vision.predict import predict
 
         shapes = {tensor.name: self.shape_range(tensor.name) for tensor in self.inputs}
-        run = functools.partial(self.run, device=device)
-        return predict(images, run, self.inputs, shapes, self.recipe, self.labels, options)
+        device = self._default_device() if device is None else device
+        run, stages = functools.partial(self.run, device=device), stages_of(self, device)
+        return predict(images, run, self.inputs, shapes, self.recipe, self.labels, stages, options)
 
     def _default_device(self) -> str:
         with self._lock:
             if self._default is None:
                 self._default = devices.default_device(self._contents)
             return self._default
+
+
+def stages_of(engine: Engine, device: str) -> Stages:
+    """What prepares the engine's images and reduces its outputs on `device`. The CPU has its own ways."""
+    from camshaft.vision.gpu.stages import Stage, Stages
+
+    held = {} if devices.canonical(device) == devices.CPU else engine._stages
+    return Stages(
+        {name: Stage(own._contents, functools.partial(own.run, device=device)) for name, own in held.items()},
+        devices.find_gpu(device),
+    )
 
 
 def default_device() -> str:
@@ -149,6 +165,7 @@ def build(
     check_inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workspace_bytes: int = 1 << 30,
     timing_cache: PathLike | None = None,
+    tuning_seconds: float | None = None,
     strict: bool = False,
     recipe: dict[str, Any] | None = None,
     labels: Sequence[str] | None = None,
@@ -174,6 +191,7 @@ def build(
         check_inputs: Arrays by input name, or a list of such dicts, to check with in place of generated ones.
         workspace_bytes: The most scratch memory that one kernel may use.
         timing_cache: The file that remembers the fastest tactics. By default, one in the user's cache.
+        tuning_seconds: About how long tuning may take. The costliest kernels are tuned first.
         strict: Refuse a model of which any node would be left to the CPU.
         recipe: How images become the input tensor, to be stored in the engine.
         labels: Class names, to be stored in the engine.
@@ -201,6 +219,7 @@ def build(
         check_inputs=check_inputs,
         workspace_bytes=workspace_bytes,
         timing_cache=timing_cache,
+        tuning_seconds=tuning_seconds,
         strict=strict,
         recipe=recipe,
         labels=labels,
@@ -214,7 +233,19 @@ def build(
         metric=None if metric is None else lambda contents: metric(Engine(contents)),
         timer=lambda contents, where: quick_latency(contents, Engine(contents).context(where)),
     )
-    return Engine(build_engine(model, options))
+    contents = build_engine(model, options)
+    return Engine(_with_stages(contents, device) if contents.recipe and contents.plans else contents)
+
+
+def _with_stages(contents: Contents, device: str | None) -> Contents:
+    from camshaft.builder.stages import build_stage
+    from camshaft.vision.gpu.blueprints import blueprints_for
+
+    stages = {
+        plan.graph.name: build_stage(plan.graph.model(), plan.shapes, plan.example, contents, device)
+        for plan in blueprints_for(contents)
+    }
+    return dataclasses.replace(contents, stages=stages)
 
 
 def _device_holding(inputs: object) -> str | None:

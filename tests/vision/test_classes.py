@@ -1,11 +1,9 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from camshaft.core.errors import FileError, InputError
 from camshaft.vision.classes import Classes, read_classes
-from camshaft.vision.tasks.classification import place_of
 
 
 @pytest.mark.parametrize(
@@ -51,12 +49,3 @@ def test_an_image_takes_the_class_of_its_nearest_class_folder():
 def test_an_image_of_no_certain_class_is_an_error(path, message):
     with pytest.raises(InputError, match=message):
         Classes(("crane", "crane", "set"), "").indices_of([Path(path)], Path("/set"))
-
-
-def test_places_equal_a_stable_sort_even_with_ties():
-    rng = np.random.default_rng(0)
-    scores, truth = rng.integers(0, 4, (200, 9)).astype(np.float32), rng.integers(0, 9, 200)
-    ranking = np.argsort(-scores, axis=1, kind="stable")
-    np.testing.assert_array_equal(
-        list(map(place_of, truth, scores)), (ranking == truth[:, None]).argmax(axis=1)
-    )

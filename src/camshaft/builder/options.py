@@ -1,6 +1,7 @@
 """What a build can be asked for."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -31,6 +32,7 @@ class BuildOptions:
     check_inputs: CheckInputs | None = None
     workspace_bytes: int = 1 << 30
     timing_cache: PathLike | None = None
+    tuning_seconds: float | None = None
     strict: bool = False
     recipe: dict[str, Any] | None = None
     labels: Sequence[str] | None = None
@@ -44,6 +46,8 @@ class BuildOptions:
     metric: Callable[[Contents], float] | None = None
     timer: Callable[[Contents, str], float] | None = None
     """Not the user's: the milliseconds that an engine takes on a device."""
+    check_only_given: bool = False
+    """Not the user's: whether the check leaves out the profiles' own shapes."""
 
     def __post_init__(self) -> None:
         find_precision(self.precision)
@@ -53,6 +57,10 @@ class BuildOptions:
         if not isinstance(self.workspace_bytes, int) or self.workspace_bytes < 0:
             raise OptionError(
                 f"The workspace cannot be {self.workspace_bytes!r} bytes.", "Give a whole number, 0 or more."
+            )
+        if self.tuning_seconds is not None and not _is_number(self.tuning_seconds, 0, math.inf):
+            raise OptionError(
+                f"The tuning time cannot be {self.tuning_seconds!r}.", "Give a number of seconds, 0 or more."
             )
         if self.check_inputs is not None and not self.check:
             raise OptionError(
@@ -73,7 +81,7 @@ class BuildOptions:
         if budget is None:
             if self.metric is not None:
                 raise OptionError("A metric was given without max_accuracy_drop.", "Give both, or neither.")
-        elif isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= budget <= 100:
+        elif not _is_number(budget, 0, 100):
             raise OptionError(
                 f"max_accuracy_drop cannot be {budget!r}.",
                 "Give points from 0 to 100: 1 allows 80% to become 79%.",
@@ -83,3 +91,7 @@ class BuildOptions:
                 "An accuracy budget needs sample data to rank the layers on.",
                 "Give --calibration-images or --calibration-data, a spec's cal_image_dir, or `calibration`.",
             )
+
+
+def _is_number(value: object, least: float, most: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and least <= float(value) <= most

@@ -15,6 +15,7 @@ from camshaft.builder.options import BuildOptions
 from camshaft.builder.profiles import make_profiles
 from camshaft.builder.targets import Targets, choose_targets
 from camshaft.builder.workshop import Workshop, timed
+from camshaft.compiler.tuning.allowance import Allowance
 from camshaft.core.version import __version__
 from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents, Provenance
@@ -74,7 +75,7 @@ def _workshop_for(original: ir.Model, options: BuildOptions) -> Workshop:
         labels=None if options.labels is None else tuple(options.labels),
         network=options.network,
     )
-    return Workshop(blank, targets, options)
+    return Workshop(blank, targets, options, Allowance(options.tuning_seconds))
 
 
 def _look_for_blockers(portable: ir.Model, workshop: Workshop) -> None:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from camshaft.builder.options import BuildOptions
 from camshaft.builder.targets import Targets
+from camshaft.compiler.tuning.allowance import Allowance
 from camshaft.engine.contents import Contents
 from camshaft.engine.plan import Plan
 from camshaft.graph.packing import pack
@@ -29,6 +30,7 @@ class Workshop:
     """The engine without a graph or plans."""
     targets: Targets
     options: BuildOptions
+    allowance: Allowance
 
     @property
     def gpu(self) -> Gpu | None:
@@ -61,6 +63,7 @@ class Workshop:
             workspace_bytes=options.workspace_bytes,
             timing_cache=None if options.timing_cache is None else Path(options.timing_cache),
             strict=options.strict,
+            allowance=self.allowance,
         )
         for target, gpu in targets.items():
             for number, profile in enumerate(profiles):

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
@@ -15,6 +15,7 @@ from camshaft.compiler.fusion.extraction import BoundKernel, Partition, partitio
 from camshaft.compiler.lowering.model import Blocker, lower_model
 from camshaft.compiler.rewriting import rewrite
 from camshaft.compiler.targets import Target, find_target
+from camshaft.compiler.tuning.allowance import Allowance
 from camshaft.compiler.tuning.cache import TimingCache
 from camshaft.compiler.tuning.tuner import Contest, contests_for, settle
 from camshaft.core.dtypes import DType
@@ -41,6 +42,7 @@ class CompileOptions:
     timing_cache: Path | None = None
     """None for the one in the user's cache folder."""
     strict: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
 
 
 def compile_model(
@@ -57,7 +59,9 @@ def compile_model(
     parts, contests = _prepare(model, profile, architecture, options)
     every_contest = [contest for ranges in contests.values() for contest in ranges]
     with Compiler(architecture) as compiler:
-        settle(every_contest, architecture, compiler, TimingCache(options.timing_cache), gpu)
+        settle(
+            every_contest, architecture, compiler, TimingCache(options.timing_cache), gpu, options.allowance
+        )
         plan = assemble(parts, contests, compiler.binary, target, profile_index)
         compiler.keep(contest.source() for contest in every_contest)
     return plan
@@ -92,6 +96,9 @@ def _prepare(
         digest: contests_for(kernel, points, target, options.workspace_bytes)
         for digest, kernel in distinct.items()
     }
+    for step in parts.steps:
+        for contest in contests[step.kernel.digest] if isinstance(step, BoundKernel) else ():
+            contest.launches += 1
     return parts, contests
 
 

@@ -81,3 +81,5 @@ class Contents:
     """`portable` as ONNX Runtime needs it spelt, if that differs. It has the same weights."""
     layers: tuple[LayerInfo, ...] = ()
     accuracy: Accuracy = field(default_factory=Accuracy)
+    stages: "dict[str, Contents]" = field(default_factory=dict)
+    """Small engines that prepare its images and reduce its outputs, each named for what it computes."""

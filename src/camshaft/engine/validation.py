@@ -27,6 +27,8 @@ def faults(contents: Contents) -> Iterator[str]:
             yield f"the weight {weight.name!r} does not fill its shape"
     for plan in contents.plans:
         yield from (f"in its plan for {plan.target}, {fault}" for fault in _plan_faults(plan, contents))
+    for name, stage in contents.stages.items():
+        yield from (f"in its stage {name!r}, {fault}" for fault in faults(stage))
 
 
 def _plan_faults(plan: Plan, contents: Contents) -> Iterator[str]:

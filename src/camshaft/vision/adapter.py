@@ -13,7 +13,8 @@ from camshaft.core.errors import ModelError, OptionError, UnsupportedError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import tasks
-from camshaft.vision.preprocess import Prepared
+from camshaft.vision.geometry import Geometry
+from camshaft.vision.gpu.digests import Digest
 from camshaft.vision.recipe import ShapeRange
 from camshaft.vision.samples import Result, Sample
 
@@ -41,6 +42,8 @@ class Adapter(BaseModel):
 
     kind: ClassVar[str] = "raw"
     """The name under which engines store it."""
+    tiles_images: ClassVar[bool] = False
+    """Whether `arrange` puts several images in one input, which only the CPU can do."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -72,12 +75,19 @@ class Adapter(BaseModel):
         """The first image input's `shape` as it would be for one image, if it holds several side by side."""
         return shape
 
+    def arrange(self, images: Sequence[Array], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
+        """A sample's value for each of the image `inputs`."""
+        return {tensor.name: image for tensor, image in zip(inputs, images, strict=False)}
+
     def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
+        self, sample: Sample, geometries: Sequence[Geometry], inputs: Sequence[TensorInfo]
     ) -> dict[str, Array]:
-        """A value for every input, with no batch axis. `inputs` have their usual shapes, batch included."""
-        names = (tensor.name for tensor in self.image_inputs(inputs))
-        return {name: image.values for name, image in zip(names, images, strict=False)} | dict(sample.tensors)
+        """Its value for every other input, with no batch axis. `inputs` are all, at their usual shapes."""
+        return dict(sample.tensors)
+
+    def digest(self, outputs: Sequence[TensorInfo]) -> Digest | None:
+        """What of `decode` a GPU can do, for outputs of these usual shapes."""
+        return None
 
     def decode(self, result: Result, labels: Labels | None) -> Prediction:
         return RawPrediction(

@@ -1,12 +1,9 @@
-"""Samples as batches of input tensors, made on the CPU.
-
-All decoding and preprocessing lies behind `Feeder.batches`, so another data path replaces only that.
-"""
+"""Samples as batches of input tensors, made on the CPU."""
 
 import contextlib
 import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +13,7 @@ from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter
 from camshaft.vision.geometry import Geometry
+from camshaft.vision.gpu.stages import NO_STAGES
 from camshaft.vision.images import UnreadableImageError
 from camshaft.vision.preprocess import prepare
 from camshaft.vision.recipe import Recipe, ShapeRange, lies_within
@@ -30,14 +28,16 @@ _MOST_WARNINGS = 20
 class Batch(NamedTuple):
     samples: Sequence[Sample]
     geometries: Sequence[tuple[Geometry, ...]]
-    feed: dict[str, Array]
+    feed: dict[str, Any]
     """A row for each sample, then copies of the last one if the engine needs more."""
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     sample: Sample
     geometries: tuple[Geometry, ...]
     values: dict[str, Array]
+    sizes: dict[str, tuple[int, ...]]
+    """Its shape in every input. Only rows that agree in these share a batch."""
 
 
 class Feeder:
@@ -60,8 +60,12 @@ class Feeder:
         self.largest_batch = min(shapes[tensor.name][-1][0] for tensor in inputs)
         self.batch_size = min(max(batch_size or self.largest_batch, self.smallest_batch), self.largest_batch)
         self.unreadable: list[UnreadableImageError] = []
-        self._shapes = shapes
-        self._skip_unreadable = skip_unreadable
+        self.image_inputs = adapter.image_inputs(self.inputs)
+        self.shapes = shapes
+        self.skips = skip_unreadable
+        self.stages = NO_STAGES
+        """Those on the device that its batches are on."""
+        self._fitting: set[tuple[str, tuple[int, ...] | None]] = set()
 
     def batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
         """In order. Threads prepare the next ones meanwhile."""
@@ -71,7 +75,7 @@ class Feeder:
     def blank(self) -> dict[str, Array]:
         """The smallest batch of zeros."""
         return {
-            i.name: np.zeros((self.smallest_batch, *self._shapes[i.name][1][1:]), i.dtype.numpy)
+            i.name: np.zeros((self.smallest_batch, *self.shapes[i.name][1][1:]), i.dtype.numpy)
             for i in self.inputs
         }
 
@@ -81,7 +85,7 @@ class Feeder:
         try:
             yield
         except UnreadableImageError as error:
-            if not self._skip_unreadable:
+            if not self.skips:
                 raise
             error.__cause__ = error.__context__ = None  # Tracebacks would keep decoders' buffers alive.
             self.unreadable.append(error.with_traceback(None))
@@ -89,12 +93,12 @@ class Feeder:
                 log.warning("%s It is left out.", error.cause)
 
     def _batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
-        rows: list[_Row] = []
+        rows: list[Row] = []
         with contextlib.closing(in_parallel(self._row, samples, self.batch_size + thread_count())) as jobs:
             for job in jobs:
                 with self.noting_unreadable():
                     row = job.result()
-                    if rows and any(row.values[k].shape != v.shape for k, v in rows[0].values.items()):
+                    if rows and row.sizes != rows[0].sizes:
                         yield self._stack(rows)
                         rows = []
                     rows.append(row)
@@ -104,25 +108,41 @@ class Feeder:
         if rows:
             yield self._stack(rows)
 
-    def _row(self, sample: Sample) -> _Row:
+    def _row(self, sample: Sample) -> Row:
         images = [prepare(source, self.recipe) for source in sample.images]
-        fed = self.adapter.feed(sample, images, self.inputs)
-        values = {tensor.name: self._fitted(fed.get(tensor.name), tensor, sample) for tensor in self.inputs}
-        return _Row(sample, tuple(image.geometry for image in images), values)
+        arranged = self.adapter.arrange([image.values for image in images], self.image_inputs)
+        return self._completed(sample, tuple(image.geometry for image in images), arranged, {})
 
-    def _fitted(self, given: Array | None, tensor: TensorInfo, sample: Sample) -> Array:
-        shapes = self._shapes[tensor.name]
-        if given is None or not lies_within(given.shape, shapes):
-            taken = " to ".join(dict.fromkeys(format_shape(shapes[end][1:]) for end in (0, -1)))
-            found = "nothing" if given is None else format_shape(given.shape)
+    def _completed(
+        self,
+        sample: Sample,
+        geometries: tuple[Geometry, ...],
+        images: dict[str, Array],
+        to_come: Mapping[str, tuple[int, ...]],
+    ) -> Row:
+        """`to_come` has the shapes of images whose values are made later, a batch at a time."""
+        given = images | self.adapter.feed(sample, geometries, self.inputs)
+        sizes, values = dict(to_come) | {name: value.shape for name, value in given.items()}, {}
+        for tensor in self.inputs:
+            self._require_fit(tensor.name, sizes.get(tensor.name), sample)
+            if (value := given.get(tensor.name)) is not None:
+                rounded = np.rint(value) if tensor.dtype.is_integer and value.dtype.kind == "f" else value
+                values[tensor.name] = rounded.astype(tensor.dtype.numpy, copy=False)
+        return Row(sample, geometries, values, sizes)
+
+    def _require_fit(self, name: str, shape: tuple[int, ...] | None, sample: Sample) -> None:
+        if (name, shape) in self._fitting:
+            return
+        if shape is None or not lies_within(shape, self.shapes[name]):
+            taken = " to ".join(dict.fromkeys(format_shape(self.shapes[name][end][1:]) for end in (0, -1)))
+            found = "nothing" if shape is None else format_shape(shape)
             raise InputError(
-                f"The input {tensor.name} takes {taken}, but {sample} gives it {found}.",
+                f"The input {name} takes {taken}, but {sample} gives it {found}.",
                 "Check the network's name and the recipe, or build the engine for that size.",
             )
-        rounded = np.rint(given) if tensor.dtype.is_integer and given.dtype.kind == "f" else given
-        return rounded.astype(tensor.dtype.numpy, copy=False)
+        self._fitting.add((name, shape))
 
-    def _stack(self, rows: list[_Row]) -> Batch:
+    def _stack(self, rows: list[Row]) -> Batch:
         padded = rows + rows[-1:] * (self.smallest_batch - len(rows))
         feed = {name: np.array([row.values[name] for row in padded]) for name in rows[0].values}
         return Batch([row.sample for row in rows], [row.geometries for row in rows], feed)

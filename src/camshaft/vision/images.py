@@ -1,6 +1,7 @@
 """Finding image files, and decoding them to 8-bit RGB or grey."""
 
 import contextlib
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -49,27 +50,41 @@ def is_hidden(name: str) -> bool:
 
 def find_images(location: Path) -> list[Path]:
     """The images in a folder and all below it, sorted; or the one image that `location` is."""
+    return sorted((folder / name for folder, names in image_folders(location) for name in names), key=str)
+
+
+def image_folders(location: Path, *, quietly: bool = False) -> Iterator[tuple[Path, list[str]]]:
+    """The same, a folder at a time, with the names of its images."""
     if location.is_file():
-        return [location]
-    images: list[Path] = []
-    others: list[Path] = []
+        yield location.parent, [location.name]
+        return
+    found, others, example = False, 0, None
     for parent, folders, names in os.walk(location, onerror=_refuse_folder, followlinks=True):
         folder = Path(parent)
-        folders[:] = [name for name in folders if not is_hidden(name) and not _loops(folder / name)]
-        for path in (folder / name for name in names if not is_hidden(name)):
-            (images if path.suffix.lower() in SUFFIXES else others).append(path)
-    if not images:
+        folders[:] = sorted(name for name in folders if not is_hidden(name) and not _loops(folder / name))
+        images = []
+        for name in sorted(name for name in names if not is_hidden(name)):
+            if name.lower().endswith(SUFFIXES):
+                images.append(name)
+            else:
+                others, example = others + 1, example or folder / name
+        if images:
+            found = True
+            yield folder, images
+    if not found:
         raise InputError(
             f"There are no images in {location}.", f"Name a folder of {', '.join(SUFFIXES)} files."
         )
-    if others:
-        log.info("Passing over %d files with no image suffix, such as %s.", len(others), min(others))
-    return sorted(images, key=str)
+    if others and not quietly:
+        log.info("Passing over %d files with no image suffix, such as %s.", others, example)
 
 
-def read_image(path: Path, mode: Mode) -> Image.Image:
-    """The pixels as they are stored, as training loaders read them: alpha and EXIF rotation are ignored."""
-    with _opened(path) as image:
+def read_image(path: Path, mode: Mode, content: bytes | None = None) -> Image.Image:
+    """The pixels as they are stored, as training loaders read them: alpha and EXIF rotation are ignored.
+
+    `content` is the file's, if it has been read already.
+    """
+    with _opened(path, content) as image:
         return converted(image, mode)
 
 
@@ -84,9 +99,9 @@ def converted(image: Image.Image, mode: Mode) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
     try:
-        with path.open("rb") as stream:
+        with path.open("rb") if content is None else io.BytesIO(content) as stream:
             image = Image.open(stream, formats=_FORMATS)
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
             image.load()

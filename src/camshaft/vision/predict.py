@@ -10,12 +10,14 @@ from PIL import Image
 
 from camshaft.core.errors import InputError, OptionError
 from camshaft.engine.contents import TensorInfo
-from camshaft.vision.adapter import TASK_KEY, Labels, load_adapter
+from camshaft.vision.adapter import TASK_KEY, Adapter, Labels, load_adapter, wrong_inputs
 from camshaft.vision.feeding import Feeder
+from camshaft.vision.gpu.feeding import on_gpu
+from camshaft.vision.gpu.stages import Run, Stages
 from camshaft.vision.images import converted
 from camshaft.vision.inputs import Inputs
-from camshaft.vision.predictor import Predictor, Run
-from camshaft.vision.recipe import ShapeRange, fit_recipe
+from camshaft.vision.predictor import Predictor
+from camshaft.vision.recipe import Recipe, ShapeRange, fit_recipe
 from camshaft.vision.samples import Frame, Sample, Source
 
 _PATHS = (str, os.PathLike)
@@ -28,8 +30,25 @@ def predict(
     shapes: Mapping[str, ShapeRange],
     stored: Mapping[str, Any] | None,
     labels: Labels | None,
+    stages: Stages,
     options: Mapping[str, Any],
 ) -> list[Any]:
+    adapter, recipe = stored_task(stored, inputs, shapes, options)
+    if isinstance(images, Sequence) and not isinstance(images, str) and not images:
+        return []
+    predictor = Predictor(run, on_gpu(Feeder(inputs, shapes, recipe, adapter), stages), labels)
+    count = adapter.images_taken(inputs)
+    samples = _single_samples(images) if count == 1 else _grouped_samples(images, count)
+    return list(predictor.map(samples, lambda result: adapter.decode(result, labels)))
+
+
+def stored_task(
+    stored: Mapping[str, Any] | None,
+    inputs: Sequence[TensorInfo],
+    shapes: Mapping[str, ShapeRange],
+    options: Mapping[str, Any],
+) -> tuple[Adapter, Recipe]:
+    """From what an engine holds, with `options` in place of the task's own."""
     if not stored:
         raise OptionError(
             "The engine holds no preprocessing recipe.",
@@ -40,15 +59,11 @@ def predict(
     if (kind := chosen.pop(TASK_KEY, None)) not in (None, task.get("kind")):
         task = {"kind": kind}
     adapter = load_adapter(task | chosen)
-    tensor = adapter.image_inputs(inputs)[0]
+    if not (tensors := adapter.image_inputs(inputs)):
+        raise wrong_inputs(inputs, "images")
+    tensor = tensors[0]
     image_shapes = [adapter.image_shape(shape) for shape in shapes[tensor.name]]
-    recipe = fit_recipe(settings | adapter.recipe_changes(image_shapes), tensor, image_shapes)
-    if isinstance(images, Sequence) and not isinstance(images, str) and not images:
-        return []
-    predictor = Predictor(run, Feeder(inputs, shapes, recipe, adapter), labels)
-    count = adapter.images_taken(inputs)
-    samples = _single_samples(images) if count == 1 else _grouped_samples(images, count)
-    return list(predictor.map(samples, lambda result: adapter.decode(result, labels)))
+    return adapter, fit_recipe(settings | adapter.recipe_changes(image_shapes), tensor, image_shapes)
 
 
 def _is_one(value: Any) -> bool:

@@ -1,22 +1,27 @@
 """Samples through a network: the next are read, and the last are finished, while it runs."""
 
 import contextlib
+import functools
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import InputError
 from camshaft.core.progress import stage
 from camshaft.engine.contents import TensorInfo
+from camshaft.runtime.cuda.dlpack import OutputTensor
 from camshaft.vision.adapter import Labels
 from camshaft.vision.feeding import Batch, Feeder
+from camshaft.vision.gpu.digests import SOUND
+from camshaft.vision.gpu.stages import Run
 from camshaft.vision.samples import Outputs, Result, Sample
-from camshaft.vision.threads import in_parallel, thread_count
+from camshaft.vision.threads import in_parallel, prefetched, thread_count
 
-Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 R = TypeVar("R")
+_Ran = tuple[Batch, Mapping[str, Any], dict[str, Array] | None]
+"""With its outputs and their digest."""
 
 
 class Predictor:
@@ -37,12 +42,16 @@ class Predictor:
             TensorInfo(name, DType.of(value.dtype), value.shape)
             for name, value in run(feeder.blank()).items()
         )
+        self._digest = feeder.adapter.digest(self.outputs) if feeder.stages.by_name else None
+        self._digester = feeder.stages.find(self._digest.graph) if self._digest else None
 
-    def map(self, samples: Iterable[Sample], finish: Callable[[Result], R]) -> Iterator[R]:
+    def map(
+        self, samples: Iterable[Sample], finish: Callable[[Result], R], *, quick: bool = False
+    ) -> Iterator[R]:
         """What `finish` makes of each sample's result, in order, less samples with an unreadable image.
 
-        `finish` runs in several threads, and is the place to decode, draw and write. Nothing happens until
-        the iterator is read.
+        `finish` is the place to decode, draw and write. It runs in several threads, unless it is so `quick`
+        that handing it to one would take longer. Nothing happens until the iterator is read.
         """
         started, feeder = time.perf_counter(), self.feeder
         done, skipped_before = 0, len(feeder.unreadable)
@@ -53,12 +62,14 @@ class Predictor:
         with (
             stage("Running on images", operator.length_hint(samples)) as advance,
             contextlib.closing(feeder.batches(samples)) as batches,
+            contextlib.closing(prefetched(map(self._ran, batches))) as ran,
         ):
-            results = self._results(batches, advance)
+            results = self._results(ran, advance)
             with contextlib.closing(in_parallel(work, results, feeder.batch_size + thread_count())) as jobs:
-                for job in jobs:
+                in_place = (functools.partial(work, result) for result in results)
+                for outcome in in_place if quick else (job.result for job in jobs):
                     with feeder.noting_unreadable():
-                        had_image, finished = job.result()
+                        had_image, finished = outcome()
                         self.images += had_image
                         done += 1
                         yield finished
@@ -66,12 +77,43 @@ class Predictor:
         if not done:
             raise _nothing_read(feeder, skipped_before)
 
-    def _results(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> Iterator[Result]:
-        for samples, geometries, feed in batches:
-            outputs, rows = self._run(feed), len(next(iter(feed.values())))
+    def _results(self, ran: Iterable[_Ran], advance: Callable[[int], None]) -> Iterator[Result]:
+        for (samples, geometries, feed), outputs, digest in ran:
+            rows = _rows_in(feed)
             advance(len(samples))
             for row, sample in enumerate(samples):
-                yield Result(sample, Outputs(outputs, row, rows), geometries[row])
+                own = Outputs(digest, row, rows) if digest and digest[SOUND][row] else None
+                yield Result(sample, Outputs(outputs, row, rows), geometries[row], own)
+
+    def _ran(self, batch: Batch) -> _Ran:
+        outputs = self._run(batch.feed)
+        digest = self._digested(batch, outputs)
+        return batch, outputs if digest else _on_host(outputs), digest
+
+    def _digested(self, batch: Batch, outputs: Mapping[str, Any]) -> dict[str, Array] | None:
+        if self._digest is None or self._digester is None:
+            return None
+        rows, geometries = _rows_in(batch.feed), [own[0] for own in batch.geometries]
+        given = {name: outputs[output] for name, output in self._digest.reads.items()}
+        geometries += geometries[-1:] * (rows - len(geometries))
+        tables = self._digest.tables(geometries, given["output0"].shape)
+        if tables is None or any(value.shape[0] != rows for value in given.values()):
+            return None
+        try:
+            return _on_host(self._digester.run(given | tables))
+        except InputError:  # The outputs have sizes that it was not built for.
+            return None
+
+
+def _rows_in(feed: Mapping[str, Any]) -> int:
+    return int(next(iter(feed.values())).shape[0])
+
+
+def _on_host(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {
+        name: value.download() if isinstance(value, OutputTensor) else value
+        for name, value in tensors.items()
+    }
 
 
 def _nothing_read(feeder: Feeder, skipped_before: int) -> InputError:

@@ -27,17 +27,21 @@ class Prepared(NamedTuple):
 
 
 def prepare(source: Source, recipe: Recipe) -> Prepared:
-    image = read_source(source, "L" if recipe.channels == 1 else "RGB")
+    image = read_source(source, recipe.mode)
     geometry = Geometry.of(recipe, image.height, image.width)
-    planes = np.atleast_3d(_visible_pixels(image, geometry, recipe.interpolation)).transpose(2, 0, 1)
+    planes = np.atleast_3d(visible_pixels(image, geometry, recipe.interpolation)).transpose(2, 0, 1)
     values = _normalised(planes[::-1] if recipe.channel_order == "bgr" else planes, recipe)
     if values.shape[1:] != geometry.canvas:
-        padded = np.zeros((recipe.channels, *geometry.canvas), np.float32)
-        if recipe.pad:
-            padded[:] = _normalised(np.resize(recipe.pad, (recipe.channels, 1, 1)), recipe)
+        padded = np.full((recipe.channels, *geometry.canvas), padding(recipe), np.float32)
         padded[:, *geometry.window] = values
         values = padded
     return Prepared(values if recipe.layout == "nchw" else values.transpose(1, 2, 0), geometry)
+
+
+def padding(recipe: Recipe) -> Array:
+    """[channels, 1, 1]: what the tensor holds beside the image."""
+    pixel = np.resize(recipe.pad or 0, (recipe.channels, 1, 1))
+    return _normalised(pixel, recipe) if recipe.pad else pixel
 
 
 def _normalised(planes: Array, recipe: Recipe) -> Array:
@@ -48,7 +52,7 @@ def _normalised(planes: Array, recipe: Recipe) -> Array:
     return values
 
 
-def _visible_pixels(image: Image.Image, geometry: Geometry, interpolation: str) -> Array:
+def visible_pixels(image: Image.Image, geometry: Geometry, interpolation: str) -> Array:
     """The image resized, less what is cropped away."""
     height, width = geometry.resized
     (top, bottom), (left, right) = (
@@ -57,13 +61,17 @@ def _visible_pixels(image: Image.Image, geometry: Geometry, interpolation: str) 
     )
     opencv, pillow = _OPENCV_FILTERS.get(interpolation, (None, interpolation))
     resample = Image.Resampling[pillow.upper()]
-    if height * width > max(_MOST_RESIZED_PIXELS, 2 * geometry.canvas[0] * geometry.canvas[1]):
+    if (height if opencv else max(height, image.height)) * width > max(
+        _MOST_RESIZED_PIXELS, 2 * geometry.canvas[0] * geometry.canvas[1]
+    ):
         # A thin strip would grow to gigabytes. Resizing just the part that is kept differs only in rounding.
         x, y = image.width / width, image.height / height
         kept = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
         return np.asarray(image.resize((right - left, bottom - top), resample, kept))
     if opencv is None:
-        return np.asarray(image.resize((width, height), resample))[top:bottom, left:right]
+        # From version 13 Pillow may go down first, and so round otherwise than in training or on the GPU.
+        across = image.resize((width, image.height), resample)
+        return np.asarray(across.resize((width, height), resample))[top:bottom, left:right]
     import cv2  # It is slow to import, and many recipes do without it.
 
     pixels: Array = np.asarray(image, np.float32 if interpolation == "cv_linear_float" else np.uint8)

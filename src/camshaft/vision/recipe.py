@@ -98,6 +98,11 @@ class Recipe(BaseModel):
     def channels(self) -> int:
         return 1 if self.channel_order == "grey" else 3
 
+    @property
+    def mode(self) -> Literal["RGB", "L"]:
+        """What Pillow decodes to."""
+        return "L" if self.channels == 1 else "RGB"
+
     def shape_at(self, height: int, width: int) -> tuple[int, int, int]:
         """Of one image in the input tensor."""
         return (self.channels, height, width) if self.layout == "nchw" else (height, width, self.channels)

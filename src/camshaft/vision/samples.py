@@ -10,6 +10,7 @@ from PIL import Image
 
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError, ModelError
+from camshaft.runtime.cuda.dlpack import OutputTensor
 from camshaft.vision.geometry import Geometry
 from camshaft.vision.images import Mode, UnreadableImageError, converted, read_image
 
@@ -54,24 +55,35 @@ class Sample:
 
 
 class Outputs:
-    """One sample's part of each of a batch's outputs, by name or by position."""
+    """One sample's part of each of a batch's outputs, by name or by position.
 
-    def __init__(self, batch: Mapping[str, Array], row: int, rows: int) -> None:
+    An output that is on the GPU stays there until it is asked for.
+    """
+
+    def __init__(self, batch: Mapping[str, Array | OutputTensor], row: int, rows: int) -> None:
         self.names = tuple(batch)
         self._batch = batch
         self._row = row
         self._rows = rows
+        self._fetched: dict[str, Array] = {}
 
     def __getitem__(self, key: str | int) -> Array:
         """With no batch axis. A scalar output belongs to every sample."""
         name = key if isinstance(key, str) else self.names[key]
         value = self._batch[name]
-        if value.ndim and len(value) != self._rows:
+        if value.shape and value.shape[0] != self._rows:
             raise ModelError(
-                f"The model gave {len(value)} rows of {name} for {self._rows} images.",
+                f"The model gave {value.shape[0]} rows of {name} for {self._rows} images.",
                 "Export it again with the batch as the first axis of its output.",
             )
-        return value[self._row, ...] if value.ndim else value
+        if not isinstance(value, OutputTensor):
+            return value[self._row, ...] if value.shape else value
+        if name not in self._fetched:
+            self._fetched[name] = value.download(self._row if value.shape else None)
+        return self._fetched[name]
+
+    def shape(self, position: int) -> tuple[int, ...]:
+        return self._batch[self.names[position]].shape[1:]
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,8 @@ class Result:
     outputs: Outputs
     geometries: tuple[Geometry, ...]
     """One for each of the sample's images."""
+    digest: Outputs | None = None
+    """What the adapter's digest made of the outputs, if it ran and they are sound."""
 
     @property
     def geometry(self) -> Geometry:

@@ -4,8 +4,9 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from camshaft.api import Engine
+from camshaft.api import Engine, stages_of
 from camshaft.vision.feeding import Feeder
+from camshaft.vision.gpu.feeding import on_gpu
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.task import Metrics
 from camshaft.vision.writing import plain
@@ -62,4 +63,6 @@ def _predictor(spec: Spec, action: Action, engine: Engine, device: str | None) -
         )
     with engine.context(device=device) as context:
         log.info("Running on %s in batches of %d.", context.device, feeder.batch_size)
+        if spec.running(action).data_path == "auto":
+            feeder = on_gpu(feeder, stages_of(engine, context.device))
         yield Predictor(context.run, feeder, engine.labels, context.device)

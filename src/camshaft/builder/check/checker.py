@@ -41,7 +41,15 @@ class Checker:
         self._original, self._targets, self._make = original, targets, workshop.make
         self._present: Targets = {target: gpu for target, gpu in targets.items() if gpu} or {CPU: None}
         on_gpu = CPU not in self._present
-        self._expect = functools.partial(expect, original, contents, check_inputs, tolerance, on_gpu=on_gpu)
+        self._expect = functools.partial(
+            expect,
+            original,
+            contents,
+            check_inputs,
+            tolerance,
+            on_gpu=on_gpu,
+            only_given=workshop.options.check_only_given,
+        )
         self._expectations = self._expect()
         if self._expectations.unloadable and not targets:
             raise UnsupportedError(

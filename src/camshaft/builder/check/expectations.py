@@ -39,6 +39,7 @@ def expect(
     tolerance: float,
     *,
     on_gpu: bool,
+    only_given: bool = False,
     pixels: bool = False,
 ) -> Expectations:
     """Raises `ModelError` if the model cannot take a shape that its profiles promise."""
@@ -53,7 +54,7 @@ def expect(
         (number, sizes)
         for number, profile in enumerate(contents.profiles)
         for sizes in points_of(profile, on_gpu=on_gpu)
-        if not any((case.profile, case.sizes) == (number, sizes) for case in given)
+        if not only_given and not any((case.profile, case.sizes) == (number, sizes) for case in given)
     ]
     made = (maker.make(number, sizes, seed) for seed, (number, sizes) in enumerate(points))
     runs, refusals = [], []

@@ -78,4 +78,6 @@ def _untuned(workshop: Workshop, batch: int | None, model: ir.Model) -> Contents
     options = dataclasses.replace(
         workshop.options, precision="tf32", speed_only=False, max_accuracy_drop=None, metric=None
     )
-    return Workshop(blank, workshop.targets, options).make(model, {workshop.gpu.target: None})
+    return dataclasses.replace(workshop, blank=blank, options=options).make(
+        model, {workshop.gpu.target: None}
+    )

@@ -140,6 +140,14 @@ def largest_positions(keys: Sequence[Tensor], count: Dim) -> Tensor:
     return views.narrow(cast(_LOW_HALF - (best & _LOW_HALF), DType.INT32), -1, 0, count)
 
 
+def position_of_largest(key: Tensor, positions: Tensor, axes: Sequence[int], last: bool) -> Tensor:
+    """In one pass, so that whatever the 32-bit `key` is computed from need not be stored."""
+    place = cast(positions, DType.INT64)
+    packed = cast(key, DType.INT64) * (1 << 32) + (place if last else _LOW_HALF - place)
+    best = reduce(packed, "max", axes) & _LOW_HALF
+    return cast(best if last else _LOW_HALF - best, DType.INT32)
+
+
 def _shortlist(keys: Tensor, wanted: int) -> tuple[Tensor, int]:
     """Few enough keys to sort, among them the `wanted` largest, and the most that there can be in a row."""
     most = bounds(keys.shape[-1])[1]

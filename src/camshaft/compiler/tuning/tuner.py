@@ -12,15 +12,20 @@ from camshaft.compiler.codegen.source import Source, generate
 from camshaft.compiler.codegen.templates import template_for
 from camshaft.compiler.kernel import Definition, Kernel, Tactic
 from camshaft.compiler.targets import Target
+from camshaft.compiler.tuning.allowance import Allowance
 from camshaft.compiler.tuning.bench import Bench, Trial
 from camshaft.compiler.tuning.cache import Timing, TimingCache
+from camshaft.compiler.work import work_of
 from camshaft.core import progress
 from camshaft.core.errors import CompileError
 from camshaft.core.index import bounds, evaluate
+from camshaft.core.machine import usable_cores
 from camshaft.core.shapes import Sizes
 from camshaft.runtime.cuda.driver import Gpu
 
 log = logging.getLogger(__name__)
+
+_OPERATIONS_IN_THE_TIME_OF_A_BYTE = 200
 
 
 @dataclass(eq=False)
@@ -34,6 +39,7 @@ class Contest:
     candidates: list[Tactic]
     """The most promising first. Once the contest is settled, the first is the winner."""
     timed_on: str | None = None
+    launches: int = 0
     _sources: dict[Tactic, Source] = field(default_factory=dict)
 
     def source(self, tactic: Tactic | None = None) -> Source:
@@ -41,6 +47,12 @@ class Contest:
         if tactic not in self._sources:
             self._sources[tactic] = generate(Definition(self.kernel, tactic))
         return self._sources[tactic]
+
+    @property
+    def rough_cost(self) -> float:
+        """Of all its launches, in bytes moved. It only says which contests to time first."""
+        work = work_of(self.kernel, self.sizes)
+        return self.launches * (work.nbytes + work.operations / _OPERATIONS_IN_THE_TIME_OF_A_BYTE)
 
     def key(self, target: Target) -> str:
         return TimingCache.key(self.kernel.digest, [self.sizes[s] for s in self.kernel.symbols], target.name)
@@ -70,7 +82,12 @@ def contests_for(
 
 
 def settle(
-    contests: Iterable[Contest], target: Target, compiler: Compiler, cache: TimingCache, gpu: Gpu | None
+    contests: Iterable[Contest],
+    target: Target,
+    compiler: Compiler,
+    cache: TimingCache,
+    gpu: Gpu | None,
+    allowance: Allowance | None = None,
 ) -> None:
     """Puts each contest's winner first, compiled: from the cache, else by timing, else by rank."""
     contests = list(contests)
@@ -81,26 +98,40 @@ def settle(
             _promote(contest, known)
         elif gpu is not None and len(contest.candidates) > 1:
             to_time.append(contest)
-    compiler.compile(
-        [contest.source(tactic) for contest in to_time for tactic in contest.candidates]
-        + [contest.source() for contest in contests]
-    )
-    if gpu is not None and to_time:
-        try:
-            with Bench(gpu) as bench, progress.stage("Timing tactics", len(to_time)) as advance:
-                for contest in to_time:
-                    if fastest := _fastest(contest, compiler, bench):
-                        timing = Timing(fastest[0], round(fastest[1].microseconds, 2), gpu.name)
-                        cache.add(contest.key(target), timing)
-                        _promote(contest, timing)
-                    advance(1)
-        finally:
-            cache.save()
+    allowance = allowance or Allowance()
+    to_time.sort(key=lambda contest: -contest.rough_cost)
+    while gpu is not None and to_time and allowance.seconds_left > 0:
+        count = len(to_time) if math.isinf(allowance.seconds_left) else _contests_in_a_round()
+        with allowance.spending():
+            _time(to_time[:count], target, compiler, cache, gpu)
+        del to_time[:count]
+    compiler.compile(contest.source() for contest in contests)
     while failed := [c for c in contests if len(c.candidates) > 1 and not _compiles(c.source(), compiler)]:
         for contest in failed:
             del contest.candidates[0]
             contest.timed_on = None
         compiler.compile(contest.source() for contest in failed)
+
+
+def _contests_in_a_round() -> int:
+    """Enough for their tactics to keep every core compiling."""
+    return -(-usable_cores() // 2)
+
+
+def _time(
+    contests: Sequence[Contest], target: Target, compiler: Compiler, cache: TimingCache, gpu: Gpu
+) -> None:
+    compiler.compile(contest.source(tactic) for contest in contests for tactic in contest.candidates)
+    try:
+        with Bench(gpu) as bench, progress.stage("Timing tactics", len(contests)) as advance:
+            for contest in contests:
+                if fastest := _fastest(contest, compiler, bench):
+                    timing = Timing(fastest[0], round(fastest[1].microseconds, 2), gpu.name)
+                    cache.add(contest.key(target), timing)
+                    _promote(contest, timing)
+                advance(1)
+    finally:
+        cache.save()
 
 
 def _promote(contest: Contest, timing: Timing) -> None:

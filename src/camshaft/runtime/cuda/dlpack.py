@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.core.dtypes import NUMERIC, DType
+from camshaft.core.dtypes import NUMERIC, Array, DType
 from camshaft.core.errors import InputError
 from camshaft.core.shapes import format_shape
 from camshaft.runtime.cuda.driver import LEGACY_STREAM, Stream
@@ -76,6 +76,14 @@ class OutputTensor(DeviceTensor):
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
         # Without this, NumPy would quietly wrap the tensor in an array of objects.
         raise TypeError("This tensor is on a GPU: take it with `torch.from_dlpack` or `cupy.from_dlpack`.")
+
+    def download(self, row: int | None = None) -> Array:
+        """A copy on the host, of the whole or of one row."""
+        array = np.empty(self.shape if row is None else self.shape[1:], self.dtype)
+        if array.nbytes:
+            source = self.address + (0 if row is None else range(self.shape[0])[row] * array.nbytes)
+            self._block.memory.gpu.call("cuMemcpyDtoH", array.ctypes.data, source, array.nbytes)
+        return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self._block.memory.gpu.index

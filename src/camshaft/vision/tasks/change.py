@@ -17,6 +17,7 @@ from camshaft.engine.contents import TensorInfo
 from camshaft.vision import masks
 from camshaft.vision.adapter import Adapter, Labels, Prediction
 from camshaft.vision.confusion import Confusion
+from camshaft.vision.gpu.digests import Digest, best_class_map, own_ids
 from camshaft.vision.images import find_images
 from camshaft.vision.inputs import unique_names
 from camshaft.vision.pixel_scores import count_pixels, mean_figures, write_class_reports
@@ -48,7 +49,13 @@ class ChangeDetector(Adapter):
     def images_per_sample(self) -> int:
         return 2
 
+    def digest(self, outputs: Sequence[TensorInfo]) -> Digest | None:
+        name = _final([output.name for output in outputs])
+        return best_class_map(next(output for output in outputs if output.name == name))
+
     def decode(self, result: Result, labels: Labels | None) -> ChangePrediction:
+        if result.digest:
+            return ChangePrediction(str(result.sample), own_ids(result.digest, result.geometry))
         name = _final(result.outputs.names)
         scores = result.outputs[name]
         _require_class_maps(name, (1, *scores.shape))

@@ -1,7 +1,7 @@
 """Classification: class folders in, accuracy or a table of best classes out."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -10,22 +10,25 @@ import numpy as np
 from pydantic import PositiveInt
 
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import InputError, ModelError
+from camshaft.core.errors import ModelError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction
 from camshaft.vision.classes import CLASSES_FILE, Classes, folder_classes, read_classes
 from camshaft.vision.confusion import Confusion
-from camshaft.vision.images import find_images
+from camshaft.vision.gpu.digests import Digest, best_scores, sample_shape
+from camshaft.vision.images import image_folders
 from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
+from camshaft.vision.tasks.detection.boxes import best_first
 
 log = logging.getLogger(__name__)
 
 _MOST_CLASSES_IN_A_MATRIX = 2000  # Its file grows with the square of their number.
+_RANKED_ON_THE_GPU = 16
 
 
 @dataclass(frozen=True)
@@ -46,23 +49,28 @@ class Classifier(Adapter):
     """Whether a lone output is the logit of the second of two classes."""
 
     def decode(self, result: Result, labels: Labels | None) -> ClassPrediction:
-        scores = self.scores(result)
+        best, scores = self.ranked(result, self.top_k)
         if labels:
-            Classes(labels, "the engine's labels").require_count(len(scores))
-        best = np.argsort(-scores, kind="stable")[: self.top_k]
-        top = tuple((labels[index] if labels else str(index), float(scores[index])) for index in best)
-        return ClassPrediction(str(result.sample), int(best[0]), *top[0], top)
+            Classes(labels, "the engine's labels").require_count(self._classes_in(result))
+        top = tuple((labels[n] if labels else str(n), float(s)) for n, s in zip(best, scores, strict=True))
+        return ClassPrediction(str(result.sample), best[0], *top[0], top)
 
-    def scores(self, result: Result) -> Array:
-        output = result.outputs[0]
-        count = self.scored_classes(result.outputs.names[0], (1, *output.shape))
-        scores = output.astype(np.float32).ravel()
-        if not np.isfinite(scores.max()):
-            raise InputError(
-                f"The engine's scores for {result.sample} are not finite.",
-                "Check the preprocessing recipe; if the engine is FP16, build it as FP32.",
-            )
-        return np.hstack([-scores, scores]) if len(scores) < count else scores
+    def digest(self, outputs: Sequence[TensorInfo]) -> Digest | None:
+        is_a_ranking = sum(extent != 1 for extent in sample_shape(outputs[0])) == 1
+        return best_scores(outputs[0], _RANKED_ON_THE_GPU) if is_a_ranking else None
+
+    def ranked(self, result: Result, count: int) -> tuple[list[int], Array]:
+        """The best classes and their scores. Ties go to the lower index."""
+        if result.digest and count <= _RANKED_ON_THE_GPU:
+            return result.digest["places"][:count].tolist(), result.digest["scores"][:count]
+        classes, scores = self._classes_in(result), result.outputs[0].astype(np.float32).ravel()
+        result.require_finite(scores.max())
+        scores = np.hstack([-scores, scores]) if len(scores) < classes else scores
+        best = best_first(scores, count)
+        return best.tolist(), scores[best]
+
+    def _classes_in(self, result: Result) -> int:
+        return self.scored_classes(result.outputs.names[0], (1, *result.outputs.shape(0)))
 
     def declared_classes(self, name: str, shape: Sequence[int | str] | None) -> int | None:
         """None if the output's shape does not tell."""
@@ -105,22 +113,28 @@ class Classification:
     classes_file: Path | None = None
 
     def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
-        found = {root: find_images(root) for root in self.images}
+        found = {
+            root: {folder / names[0]: len(names) for folder, names in image_folders(root)}
+            for root in self.images
+        }
         classes = self._listed_classes(predictor.labels) or folder_classes(*self.images)
         class_of: dict[Path, int] = {}
-        for root, paths in found.items():
-            class_of |= classes.indices_of(paths, root)
+        for root, firsts in found.items():
+            class_of |= classes.indices_of(list(firsts), root)
         classes.require_count(self._scored_classes(predictor))
         log.info("Classes are numbered as in %s.", classes.source)
 
-        def judge(result: Result) -> tuple[int, int, int]:
-            scores, truth = self.classifier.scores(result), result.sample.truth
-            return truth, int(scores.argmax()), place_of(truth, scores)
-
-        samples = [Sample((p,), truth=class_of[p.parent]) for paths in found.values() for p in paths]
-        truth, best, places = np.fromiter(predictor.map(samples, judge), np.dtype((np.intp, 3))).T
         top_k = self.classifier.top_k
-        cuts = {"top_k_accuracy": top_k, "top_1_accuracy": 1, "top_5_accuracy": 5}
+        cuts, deepest = {"top_k_accuracy": top_k, "top_1_accuracy": 1, "top_5_accuracy": 5}, max(top_k, 5)
+
+        def judge(result: Result) -> tuple[int, int, int]:
+            best, truth = self.classifier.ranked(result, deepest)[0], result.sample.truth
+            return truth, best[0], best.index(truth) if truth in best else deepest
+
+        samples = _Labelled(list(found), class_of, sum(sum(firsts.values()) for firsts in found.values()))
+        truth, best, places = np.fromiter(
+            predictor.map(samples, judge, quick=True), np.dtype((np.int32, 3))
+        ).T
         metrics = {name: float((places < k).mean()) for name, k in cuts.items()} | {"top_k": top_k}
         return metrics | report_classes(truth, best, classes.names, folder)
 
@@ -136,10 +150,10 @@ class Classification:
         log.info("Classes are numbered as in %s.", classes.source)
 
         def row(result: Result) -> tuple[str, str, np.float32]:
-            scores = self.classifier.scores(result)
-            return str(result.sample), classes.names[scores.argmax()], scores.max()
+            (best,), (score,) = self.classifier.ranked(result, 1)
+            return str(result.sample), classes.names[best], score
 
-        write_csv(folder / "result.csv", predictor.map(inputs, row))
+        write_csv(folder / "result.csv", predictor.map(inputs, row, quick=True))
         log.info("Wrote %s.", folder / "result.csv")
 
     def headline(self, metrics: Metrics) -> float:
@@ -165,10 +179,24 @@ class Classification:
         return next((read_classes(path) for path in nearby if path.is_file()), None)
 
 
-def place_of(truth: int, scores: Array) -> int:
-    """How many classes rank above the true one. Ties go to the lower index, as in argmax."""
-    own = scores[truth]
-    return int(np.count_nonzero(scores[:truth] >= own) + np.count_nonzero(scores[truth:] > own))
+@dataclass(frozen=True)
+class _Labelled:
+    """Lists each folder when it comes to it, so that memory does not grow with the dataset."""
+
+    roots: Sequence[Path]
+    class_of: Mapping[Path, int]
+    count: int
+
+    def __iter__(self) -> Iterator[Sample]:
+        for root in self.roots:
+            for folder, names in image_folders(root, quietly=True):
+                if (
+                    truth := self.class_of.get(folder)
+                ) is not None:  # Else it was made since they were counted.
+                    yield from (Sample((folder / name,), truth=truth) for name in names)
+
+    def __length_hint__(self) -> int:
+        return self.count
 
 
 def report_classes(truth: Array, best: Array, labels: Labels, folder: Path | None) -> Metrics:

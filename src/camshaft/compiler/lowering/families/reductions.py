@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from camshaft.compiler.ir.assumptions import require
 from camshaft.compiler.ir.compute import cast, elementwise, equal, logical_not, mean, reduce, where, widen
+from camshaft.compiler.ir.ordering import position_of_largest, sort_keys
 from camshaft.compiler.ir.sources import iota
 from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import squeeze
@@ -94,9 +95,19 @@ def is_extreme(source: Tensor, combine: str, axes: Sequence[int]) -> Tensor:
     return found | logical_not(equal(source, source)) if source.dtype.is_float else found
 
 
+def _key(source: Tensor, combine: str) -> Tensor:
+    """32-bit integers that are largest where `is_extreme` holds."""
+    if combine == "min" and source.dtype.is_float:
+        return sort_keys(elementwise("neg", widen(source)))[0]
+    return sort_keys(widen(source), largest_first=combine == "max")[0]
+
+
 def position_of_extreme(source: Tensor, combine: str, axes: Sequence[int], last: bool = False) -> Tensor:
     """Where among `axes`, which stay, the first or the last maximum or minimum lies."""
-    found, positions = is_extreme(source, combine, axes), positions_along(source.shape, axes)
+    positions = positions_along(source.shape, axes)
+    if source.dtype.itemsize <= 4 and positions.dtype is DType.INT32:
+        return position_of_largest(_key(source, combine), positions, axes, last)
+    found = is_extreme(source, combine, axes)
     if last:
         return reduce(where(found, positions, 0), "max", axes)
     return reduce(where(found, positions, volume(source.shape[axis] for axis in axes) - 1), "min", axes)

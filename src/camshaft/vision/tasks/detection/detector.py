@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import InputError, ModelError
+from camshaft.core.errors import ModelError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction
@@ -74,6 +74,16 @@ class Detector(Adapter):
         )
         return Detections(str(result.sample), tuple(objects))
 
+    def _suiting(self, outputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+        """The expected outputs, for a digest. None at all if they do not suit."""
+        try:
+            self.label_count(outputs)
+        except ModelError:
+            return []
+        by_name = {output.name: output for output in outputs}
+        bound = [by_name[name] for name in self._bound(list(by_name))]
+        return bound if all(output.dtype.is_float for output in bound) else []
+
     def _labels_in(self, sizes: dict[int | str, int | str]) -> int | None:
         """`sizes` has one output's size for each word of its pattern."""
         count = sizes.get("classes")
@@ -88,11 +98,7 @@ class Detector(Adapter):
             value = result.outputs[name].astype(np.float32, copy=False)
             self._require_fit(name, value.shape, pattern)
             # A logit of minus infinity is how a network rules a class out.
-            if not np.isfinite(value.max(initial=0) if "logits" in role else value).all():
-                raise InputError(
-                    f"The engine's output {name} for {result.sample} is not finite.",
-                    "Check the preprocessing recipe; if the engine is FP16, build it as FP32.",
-                )
+            result.require_finite(value.max(initial=0) if "logits" in role else value)
             values.append(value)
         return values
 

@@ -7,12 +7,15 @@ import numpy as np
 
 from camshaft.core.dtypes import Array
 from camshaft.engine.contents import TensorInfo
-from camshaft.vision.preprocess import Prepared
+from camshaft.vision.geometry import Geometry
+from camshaft.vision.gpu.digests import Digest, sample_shape
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tasks.detection.boxes import Found, best_first, best_pairs, corners, sigmoid
 from camshaft.vision.tasks.detection.detector import Detector, Pattern
+from camshaft.vision.tasks.detection.digests import CANDIDATES, best_queries
 
 _PIXEL_MASK = "pixel_mask"
+_PICKED_ON_THE_GPU = 300
 
 
 class Detr(Detector):
@@ -29,20 +32,30 @@ class Detr(Detector):
         return super().image_inputs([tensor for tensor in inputs if tensor.name != _PIXEL_MASK])
 
     def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
+        self, sample: Sample, geometries: Sequence[Geometry], inputs: Sequence[TensorInfo]
     ) -> dict[str, Array]:
-        fed = super().feed(sample, images, inputs)
+        fed = dict(sample.tensors)
         usual = {tensor.name: tuple(map(int, tensor.shape or ()))[-2:] for tensor in inputs}
         if _PIXEL_MASK in usual:
             # With nothing masked, boxes are fractions of the whole input, as for a model with no mask.
             follows_image = usual[_PIXEL_MASK] == usual[self.image_inputs(inputs)[0].name]
-            fed[_PIXEL_MASK] = np.ones(
-                images[0].geometry.canvas if follows_image else usual[_PIXEL_MASK], bool
-            )
+            fed[_PIXEL_MASK] = np.ones(geometries[0].canvas if follows_image else usual[_PIXEL_MASK], bool)
         return fed
 
     def find(self, result: Result) -> Found:
-        logits, boxes = self._read(result)
+        if result.digest and self.max_detections <= _PICKED_ON_THE_GPU:
+            boxes, scores, labels = (result.digest[part][: self.max_detections] for part in CANDIDATES)
+        else:
+            boxes, scores, labels = self._picked(*self._read(result))
+        placed = result.geometry.boxes_to_original(boxes, normalised=True)
+        return Found(placed, scores, labels).where(scores >= self.threshold)
+
+    def digest(self, outputs: Sequence[TensorInfo]) -> Digest | None:
+        if not (suiting := self._suiting(outputs)) or sample_shape(suiting[0])[1] <= self.softmax:
+            return None
+        return best_queries(suiting[0], suiting[1], _PICKED_ON_THE_GPU, self.softmax)
+
+    def _picked(self, logits: Array, boxes: Array) -> tuple[Array, Array, Array]:
         if self.softmax:
             powers = np.exp(logits - logits.max(axis=1, keepdims=True))
             chances = powers[:, :-1] / powers.sum(axis=1, keepdims=True)
@@ -52,8 +65,7 @@ class Detr(Detector):
         else:
             queries, labels = best_pairs(logits, self.max_detections)
             scores = sigmoid(logits[queries, labels])
-        placed = result.geometry.boxes_to_original(corners(boxes[queries]), normalised=True)
-        return Found(placed, scores, labels).where(scores >= self.threshold)
+        return corners(boxes[queries]), scores, labels
 
     def _labels_in(self, sizes: dict[int | str, int | str]) -> int | None:
         count = super()._labels_in(sizes)

@@ -11,8 +11,8 @@ from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Labels, may_take_images, wrong_inputs
 from camshaft.vision.coco_scores import encode_mask
+from camshaft.vision.geometry import Geometry
 from camshaft.vision.masks import enlarged
-from camshaft.vision.preprocess import Prepared
 from camshaft.vision.recipe import OneOrMore
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tasks.detection.boxes import Found, best_pairs, corners, sigmoid, suppress
@@ -48,15 +48,14 @@ class GroundingDino(Detector):
         return images
 
     def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
+        self, sample: Sample, geometries: Sequence[Geometry], inputs: Sequence[TensorInfo]
     ) -> dict[str, Array]:
         (image,) = self.image_inputs(inputs)
         named = {tensor.name: tensor for tensor in inputs if tensor is not image}
         others = (tensor for name, tensor in named.items() if name not in TEXT_INPUTS)
         texts = [named.get(role) or next(others) for role in TEXT_INPUTS]
         tensors = self._caption(sample, int((texts[0].shape or ())[-1])).tensors
-        fed = {tensor.name: tensors[role] for tensor, role in zip(texts, TEXT_INPUTS, strict=True)}
-        return fed | {image.name: images[0].values}
+        return {tensor.name: tensors[role] for tensor, role in zip(texts, TEXT_INPUTS, strict=True)}
 
     def find(self, result: Result) -> Found:
         logits, boxes, *_ = self._read(result)

@@ -14,9 +14,8 @@ from camshaft.core.errors import ModelError, OptionError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction, may_take_images, wrong_inputs
-from camshaft.vision.preprocess import Prepared
 from camshaft.vision.recipe import guess_layout
-from camshaft.vision.samples import Result, Sample
+from camshaft.vision.samples import Result
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Inspector(Adapter):
     """A sample's images are the component under each light, then each golden under each light."""
 
     kind: ClassVar[str] = "inspection"
+    tiles_images: ClassVar[bool] = True
 
     margin: FiniteFloat = 2.0
     """A score above it is a defect."""
@@ -63,11 +63,9 @@ class Inspector(Adapter):
             )
         return *shape[:down], sides[0] // self.grid[0], sides[1] // self.grid[1], *shape[down + 2 :]
 
-    def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
-    ) -> dict[str, Array]:
+    def arrange(self, images: Sequence[Array], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
         down = _height_axis(inputs[0].shape or ()) - 1
-        rows = _joined([image.values for image in images], self.grid[1], down + 1)
+        rows = _joined(list(images), self.grid[1], down + 1)
         component, *goldens = _joined(rows, self.grid[0], down)
         count = golden_count(inputs)
         golden = np.stack(list(itertools.islice(itertools.cycle(goldens), count))) if count else goldens[0]

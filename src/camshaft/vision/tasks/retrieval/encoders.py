@@ -12,7 +12,7 @@ from camshaft.core.dtypes import Array
 from camshaft.core.errors import ModelError
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, may_take_images, wrong_inputs
-from camshaft.vision.preprocess import Prepared
+from camshaft.vision.geometry import Geometry
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tasks.retrieval.embeddings import Embedding, Side, embedding_in
 
@@ -39,14 +39,14 @@ class ImageTextEncoder(Adapter):
         return images
 
     def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
+        self, sample: Sample, geometries: Sequence[Geometry], inputs: Sequence[TensorInfo]
     ) -> dict[str, Array]:
-        given = super().feed(sample, images, inputs)
+        given = dict(sample.tensors)
         # These models are trained to attend to padding too, so the mask is all ones.
         return given | {
             tensor.name: np.full(_sample_shape(tensor), tensor.name == _MASK, tensor.dtype.numpy)
             for tensor in inputs
-            if tensor.name not in given
+            if tensor.name not in given and not (geometries and may_take_images(tensor))
         }
 
     def decode(self, result: Result, labels: Labels | None) -> Embedding:

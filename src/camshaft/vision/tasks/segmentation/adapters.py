@@ -11,8 +11,9 @@ from camshaft.core.errors import ModelError, OptionError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction, may_take_images, wrong_inputs
+from camshaft.vision.geometry import Geometry
+from camshaft.vision.gpu.digests import Digest, best_class_map, own_ids
 from camshaft.vision.masks import best_classes, enlarged
-from camshaft.vision.preprocess import Prepared
 from camshaft.vision.recipe import AnyCase
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tasks.segmentation.predictions import (
@@ -55,7 +56,12 @@ class Segmenter(Adapter):
         semantic = self.mode_of(outputs) == "semantic"
         return _extent(outputs[0], 1) if semantic and not outputs[0].dtype.is_integer else None
 
+    def digest(self, outputs: Sequence[TensorInfo]) -> Digest | None:
+        return best_class_map(outputs[0]) if len(outputs) == 1 else None
+
     def decode(self, result: Result, labels: Labels | None) -> Prediction:
+        if result.digest:
+            return SemanticPrediction(str(result.sample), own_ids(result.digest, result.geometry), labels)
         self.checked_mode(result)
         values, geometry = result.outputs[0], result.geometry
         if values.dtype.kind == "f":
@@ -144,12 +150,12 @@ class OneFormerSegmenter(QuerySegmenter):
         return images
 
     def feed(
-        self, sample: Sample, images: Sequence[Prepared], inputs: Sequence[TensorInfo]
+        self, sample: Sample, geometries: Sequence[Geometry], inputs: Sequence[TensorInfo]
     ) -> dict[str, Array]:
         tensor = next(tensor for tensor in inputs if not may_take_images(tensor))
         words = [_START, *_THE_TASK_IS, *_TASK_WORDS[self.mode], _END]
         padding = [_END] * ((_extent(tensor, 1) or 0) - len(words))
-        return super().feed(sample, images, inputs) | {tensor.name: np.array(words + padding)}
+        return {tensor.name: np.array(words + padding)}
 
     def mode_of(self, outputs: Sequence[TensorInfo]) -> Mode:
         ranks = [tensor.shape and len(tensor.shape) for tensor in outputs[:2]]
