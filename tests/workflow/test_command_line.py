@@ -137,3 +137,20 @@ def test_pretrained_resnet18_scores_as_the_reference_does(
     assert abs(round(results["top_5_accuracy"] * 1000) - 952) <= margin
     rows = [line.split(",") for line in (tmp_path / "trt_inference/result.csv").read_text().splitlines()]
     assert (len(rows), sum(Path(path).parent.name == name for path, name, _ in rows)) == (1000, right)
+
+
+@pytest.mark.gpu
+def test_both_data_paths_score_resnet18_alike(shared, resnet18, tmp_path):
+    data = shared / "data/imagenet"
+    (tmp_path / "val").mkdir()
+    (tmp_path / "classes.txt").write_text((data / "classes.txt").read_text())
+    for image in sorted(data.glob("val/*/*"))[:400]:
+        (tmp_path / "val" / image.parent.name).mkdir(exist_ok=True)
+        (tmp_path / "val" / image.parent.name / image.name).symlink_to(image.resolve())
+    common = ["-e", EXAMPLES / "resnet18.yaml", f"results_dir={tmp_path}", f"dataset.root_dir={tmp_path}"]
+    assert camshaft("gen_trt_engine", *common, f"gen_trt_engine.onnx_file={resnet18}").returncode == 0
+    runs = [camshaft("evaluate", *common, f"evaluate.data_path={path}") for path in ("auto", "cpu")]
+    assert ["nvidia" in run.imported for run in runs] == [True, False]
+    on_gpu, on_cpu = (round(400 * json.loads(run.stdout)["top_1_accuracy"]) for run in runs)
+    print(f"\n{on_gpu} of 400 with the data path on the GPU, {on_cpu} on the CPU")
+    assert abs(on_gpu - on_cpu) <= 2
