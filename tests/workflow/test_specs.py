@@ -37,6 +37,7 @@ def parse(document):
         ("~a.b", {"c": [1, 2]}),
         ("a.c.1=5", {"b": 1, "c": [1, 5]}),
         ("a={b: 3}", {"b": 3, "c": [1, 2]}),
+        ("a={b: null, c: ''}", {"b": None, "c": ""}),
         ("a=${z}/val", "/data/val"),
         ("a='[x]'", "[x]"),
         *[(f"a={text}", text) for text in ("1.10", "007", "no", "12:30", "run #1: a=b", r"C:\new")],

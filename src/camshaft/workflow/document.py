@@ -219,10 +219,15 @@ def _apply(tree: Tree, override: str) -> None:
         raise OptionError(f"Cannot remove {key}: the spec does not have it.", "Check its spelling.")
     if removing:
         del node[place]
-    elif isinstance(value, dict) and isinstance(node, dict) and isinstance(node.get(place), dict):
-        node[place] = with_defaults(value, node[place])
     else:
-        node[place] = value
+        node[place] = _merged(node.get(place) if isinstance(node, dict) else None, value)
+
+
+def _merged(old: Any, new: Any) -> Any:
+    """A section keeps the keys that `new` does not name. Those that it names are replaced, even by null."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
 def _place(node: Any, part: str, key: str) -> Any:
