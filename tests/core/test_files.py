@@ -1,6 +1,8 @@
+import onnx
 import pytest
 
-from camshaft.core.errors import FileError
+import camshaft
+from camshaft.core.errors import FileError, OptionError
 from camshaft.core.files import atomic_writer, write_atomically
 
 
@@ -24,3 +26,24 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     for path in (tmp_path, tmp_path / "file" / "inside"):
         with pytest.raises(FileError, match=f"Cannot write {path}"):
             write_atomically(path, "content")
+
+
+@pytest.fixture(scope="module")
+def engine():
+    text = '<ir_version: 8, opset_import: ["": 17]> model (float[2] x) => (float[2] y) {y = Neg(x)}'
+    return camshaft.build(onnx.parser.parse_model(text), device="cpu")
+
+
+@pytest.mark.parametrize("value", [None, 3, b"CAMSHAFT", ["a"], "", "a\0b"])
+def test_what_is_no_path_is_explained(engine, value):
+    for function in (camshaft.load, camshaft.build, engine.save):
+        with pytest.raises(OptionError, match="cannot be"):
+            function(value)
+
+
+def test_a_tilde_is_the_home_folder(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    engine.save("~/a.engine")
+    assert list(tmp_path.rglob("*.engine")) == [tmp_path / "home/a.engine"]
+    assert camshaft.load("~/a.engine").outputs == engine.outputs

@@ -13,10 +13,19 @@ from camshaft.core.errors import FileError, OptionError
 PathLike = str | os.PathLike[str]
 
 
+def as_path(value: object, subject: str) -> Path:
+    """A caller's path, in which `~` is the home folder. `subject` says what it is the path of."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text or "\0" in text:
+        found = repr(text) if isinstance(text, str) else f"of type {type(value).__name__}"
+        raise OptionError(f"The path of {subject} cannot be {found}.", "Give a file's name, or a pathlib.Path.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 @contextlib.contextmanager
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     """Replace `path` with what the block writes. If the block fails, any earlier file stays."""
-    destination = Path(os.path.realpath(path))
+    destination = Path(os.path.realpath(as_path(path, "a file to write")))
     partial = destination.with_name(f".{destination.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -47,13 +56,13 @@ def write_atomically(path: PathLike, content: bytes | str) -> None:
 
 def check_destination(path: PathLike, *sources: PathLike | None) -> None:
     """Fail now, not after the work, if `path` cannot be written or is one of the command's `sources`."""
-    destination = Path(os.path.realpath(path))
+    destination = Path(os.path.realpath(as_path(path, "a file to write")))
     try:
         if destination.is_dir() or os.fspath(path).endswith(os.sep):
             raise FileError(f"Cannot write {path}: it is a folder.", "Name a file in it.")
         if destination.exists() and not destination.is_file():
             return
-        if any(source and Path(os.path.realpath(source)) == destination for source in sources):
+        if any(source and Path(os.path.realpath(as_path(source, "a file"))) == destination for source in sources):
             raise OptionError(
                 f"Writing {path} would replace a file that this command reads.", "Name another."
             )

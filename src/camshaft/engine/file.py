@@ -7,14 +7,13 @@ import struct
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from camshaft.core import codec
 from camshaft.core.errors import EngineError, FileError
-from camshaft.core.files import PathLike, atomic_writer
+from camshaft.core.files import PathLike, as_path, atomic_writer
 from camshaft.core.version import __version__
 from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents
@@ -87,7 +86,7 @@ def aligned(nbytes: int) -> int:
 def _map(path: PathLike) -> memoryview:
     remedy = "Give the path of a file that `camshaft build` or `gen_trt_engine` wrote."
     try:
-        with Path(path).open("rb") as stream:
+        with as_path(path, "an engine").open("rb") as stream:
             try:
                 return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
             except (OSError, ValueError):  # Empty files, pipes and some file systems cannot be mapped.

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
 from camshaft.core.errors import ModelError, OptionError, UnsupportedError
-from camshaft.core.files import PathLike
+from camshaft.core.files import PathLike, as_path
 from camshaft.graph.editing import all_values, name_nodes
 from camshaft.graph.inference import holds_maps
 from camshaft.graph.opsets import settle_versions, upgrade_old_opset
@@ -35,7 +35,7 @@ def load_model(source: ModelSource) -> ir.Model:
             f"A model cannot be of type {type(source).__name__}.",
             "Give the path of an .onnx file, or an onnx.ModelProto.",
         )
-    return _load_file(Path(source).expanduser())
+    return _load_file(as_path(source, "a model"))
 
 
 def source_sha256(model: ir.Model) -> str:
