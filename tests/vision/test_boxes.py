@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from camshaft.vision.tasks.detection.boxes import best_pairs, corners, sigmoid, suppress
+from camshaft.vision.scores import sigmoid
+from camshaft.vision.tasks.detection.boxes import best_pairs, corners, suppress
 
 
 @pytest.mark.parametrize("overlap", [0.1, 0.45, 0.65])
@@ -27,3 +28,4 @@ def test_the_best_pairs_are_those_of_a_stable_sort(count):
 @pytest.mark.filterwarnings("error")
 def test_sigmoid_takes_any_logit():
     assert sigmoid(np.float32([-np.inf, -1e4, 0, 1e4])).tolist() == [0, 0, 0.5, 1]
+    assert sigmoid(np.float32([-30])) == pytest.approx(np.exp(-30), rel=1e-6, abs=0)

@@ -18,7 +18,9 @@ def as_path(value: object, subject: str) -> Path:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or not text or "\0" in text:
         found = repr(text) if isinstance(text, str) else f"of type {type(value).__name__}"
-        raise OptionError(f"The path of {subject} cannot be {found}.", "Give a file's name, or a pathlib.Path.")
+        raise OptionError(
+            f"The path of {subject} cannot be {found}.", "Give a file's name, or a pathlib.Path."
+        )
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
@@ -62,7 +64,9 @@ def check_destination(path: PathLike, *sources: PathLike | None) -> None:
             raise FileError(f"Cannot write {path}: it is a folder.", "Name a file in it.")
         if destination.exists() and not destination.is_file():
             return
-        if any(source and Path(os.path.realpath(as_path(source, "a file"))) == destination for source in sources):
+        if any(
+            source and Path(os.path.realpath(as_path(source, "a file"))) == destination for source in sources
+        ):
             raise OptionError(
                 f"Writing {path} would replace a file that this command reads.", "Name another."
             )

@@ -14,9 +14,10 @@ from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
 from camshaft.vision.adapter import Labels
 from camshaft.vision.coco import read_coco
+from camshaft.vision.scores import Fraction
 from camshaft.vision.task import Task
 from camshaft.vision.tasks.detection.class_maps import FirstLine, by_label, read_class_map
-from camshaft.vision.tasks.detection.detector import Detector, Fraction
+from camshaft.vision.tasks.detection.detector import Detector
 from camshaft.vision.tasks.detection.numbering import Numbering
 from camshaft.vision.tasks.detection.reports import LABELS_FOLDER, Reporter
 from camshaft.vision.tasks.detection.task import ObjectDetection, Truth

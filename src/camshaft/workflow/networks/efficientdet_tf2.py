@@ -7,8 +7,8 @@ from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
 from camshaft.vision.adapter import Labels
+from camshaft.vision.scores import Fraction
 from camshaft.vision.tasks.detection.class_maps import FirstLine, read_class_map
-from camshaft.vision.tasks.detection.detector import Fraction
 from camshaft.vision.tasks.detection.efficientdet import EfficientDet
 from camshaft.vision.tasks.detection.numbering import Numbering
 from camshaft.vision.tasks.detection.task import ObjectDetection, Truth

@@ -10,8 +10,8 @@ from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
 from camshaft.vision.samples import Sample
+from camshaft.vision.scores import Fraction
 from camshaft.vision.task import Task
-from camshaft.vision.tasks.detection.detector import Fraction
 from camshaft.vision.tasks.detection.numbering import Numbering
 from camshaft.vision.tasks.grounding import detectors
 from camshaft.vision.tasks.grounding.referring import Referring

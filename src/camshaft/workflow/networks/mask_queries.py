@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
 from camshaft.vision.adapter import Labels
-from camshaft.vision.tasks.segmentation.adapters import QuerySegmenter, Share
+from camshaft.vision.scores import Fraction
+from camshaft.vision.tasks.segmentation.adapters import QuerySegmenter
 from camshaft.vision.tasks.segmentation.classes import LabelMap
 from camshaft.workflow.names import Action
 from camshaft.workflow.section import Count, Location, Section
@@ -18,8 +19,8 @@ from camshaft.workflow.spec import BatchSize, Spec
 class Thresholds(Section):
     shared_with_training = True
 
-    object_mask_threshold: Share = 0.4
-    overlap_threshold: Share = 0.5
+    object_mask_threshold: Fraction = 0.4
+    overlap_threshold: Fraction = 0.5
 
 
 class Head(Section):

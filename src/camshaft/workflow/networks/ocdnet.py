@@ -8,8 +8,9 @@ from pydantic import Field
 from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision import recipe
+from camshaft.vision.scores import Fraction
 from camshaft.vision.tasks.text_detection.labels import LabelledText, Layout
-from camshaft.vision.tasks.text_detection.regions import Ratio, Share, TextDetector, require_map
+from camshaft.vision.tasks.text_detection.regions import Ratio, TextDetector, require_map
 from camshaft.vision.tasks.text_detection.task import TextDetection
 from camshaft.workflow.document import MissingValueError
 from camshaft.workflow.names import Action
@@ -20,8 +21,8 @@ Mode = Annotated[Literal["bgr", "rgb"], recipe.AnyCase]
 
 
 class Decoding(Section):
-    thresh: Share = 0.3
-    box_thresh: Share = 0.55
+    thresh: Fraction = 0.3
+    box_thresh: Fraction = 0.55
     max_candidates: Count = 1000
     unclip_ratio: Ratio = 1.5
 

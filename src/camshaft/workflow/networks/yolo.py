@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from camshaft.vision import recipe
+from camshaft.vision.scores import Fraction
 from camshaft.vision.tasks.detection import yolo
-from camshaft.vision.tasks.detection.detector import Fraction
 from camshaft.vision.tasks.detection.numbering import Numbering
 from camshaft.workflow.names import Action
 from camshaft.workflow.networks.detection import DetectorSpec, Evaluate, Inference

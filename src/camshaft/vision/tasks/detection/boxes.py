@@ -7,6 +7,9 @@ import numpy as np
 
 from camshaft.core.dtypes import Array
 from camshaft.vision.coco_scores import Rle
+from camshaft.vision.scores import best_first, sigmoid
+
+__all__ = ["Found", "best_first", "best_pairs", "corners", "sigmoid", "suppress"]
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,10 @@ class Found:
         return None if self.masks is None else self.masks[number]
 
 
-def sigmoid(logits: Array) -> Array:
-    probabilities: Array = np.exp(-np.logaddexp(0, -logits))
-    return probabilities
-
-
 def corners(centred: Array) -> Array:
     """[count, (cx, cy, width, height)] as [count, (x1, y1, x2, y2)]."""
     centres, reach = centred[:, :2], centred[:, 2:] / 2
     return np.hstack([centres - reach, centres + reach])
-
-
-def best_first(scores: Array, count: int) -> Array:
-    """The places of the `count` highest of `scores`, found without a full sort. Ties go to the earlier."""
-    least = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
-    places = np.flatnonzero(scores >= least)
-    return places[np.argsort(-scores[places], kind="stable")[:count]]
 
 
 def best_pairs(scores: Array, count: int) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from camshaft.vision.samples import Result
-from camshaft.vision.tasks.detection.boxes import Found, best_first
+from camshaft.vision.scores import best_first
+from camshaft.vision.tasks.detection.boxes import Found
 from camshaft.vision.tasks.detection.detector import Detector, Pattern
 
 

@@ -15,8 +15,9 @@ from camshaft.vision.masks import enlarged
 from camshaft.vision.preprocess import Prepared
 from camshaft.vision.recipe import OneOrMore
 from camshaft.vision.samples import Result, Sample
-from camshaft.vision.tasks.detection.boxes import Found, best_pairs, corners, sigmoid, suppress
-from camshaft.vision.tasks.detection.detector import Detection, Detections, Detector, Fraction, Pattern
+from camshaft.vision.scores import Fraction, sigmoid
+from camshaft.vision.tasks.detection.boxes import Found, best_pairs, corners, suppress
+from camshaft.vision.tasks.detection.detector import Detection, Detections, Detector, Pattern
 from camshaft.vision.tasks.grounding.caption import TEXT_INPUTS, Caption, make_caption
 
 _UNION = "union_mask_logits"

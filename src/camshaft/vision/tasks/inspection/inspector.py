@@ -17,6 +17,7 @@ from camshaft.vision.adapter import Adapter, Labels, Prediction, may_take_images
 from camshaft.vision.preprocess import Prepared
 from camshaft.vision.recipe import guess_layout
 from camshaft.vision.samples import Result, Sample
+from camshaft.vision.scores import sigmoid
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def score_of(result: Result) -> float:
     if len(others) == 1 and shapes[0] == shapes[1]:
         score = np.linalg.norm(first - others[0])
     elif gives_probabilities(shapes):
-        score = np.exp(first[1] - np.logaddexp(*first))
+        score = sigmoid(first[1] - first[0])
     elif not others and first.size == 1:
         score = first[0]
     else:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from camshaft.core.dtypes import Array
+from camshaft.vision.scores import best_first
 from camshaft.vision.tasks.retrieval.embeddings import BLOCK
 
 _CUTS = (1, 5, 10)
@@ -10,13 +11,8 @@ _CUTS = (1, 5, 10)
 
 def nearest(queries: Array, gallery: Array, count: int) -> tuple[Array, Array]:
     """For each query, the places of the `count` nearest in `gallery`, and their squared distances."""
-    count = min(count, len(gallery))
     similarities = queries @ gallery.T
-    limits = np.partition(similarities, -count, axis=1)[:, -count]
-    places = np.empty((len(queries), count), np.intp)
-    for number, (row, limit) in enumerate(zip(similarities, limits, strict=True)):
-        close = np.flatnonzero(row >= limit)
-        places[number] = close[np.argsort(-row[close], kind="stable")[:count]]
+    places = np.array([best_first(row, count) for row in similarities])
     return places, np.maximum(2 - 2 * np.take_along_axis(similarities, places, 1), 0)
 
 

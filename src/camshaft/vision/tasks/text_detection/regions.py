@@ -12,8 +12,8 @@ from camshaft.core.errors import InputError, ModelError
 from camshaft.core.shapes import format_shape
 from camshaft.vision.adapter import Adapter, Labels, Prediction
 from camshaft.vision.samples import Result
+from camshaft.vision.scores import Fraction
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Ratio = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 _THINNEST_CORE = 3
@@ -33,8 +33,8 @@ class TextDetector(Adapter):
 
     kind: ClassVar[str] = "text_detection"
 
-    thresh: Share = 0.3
-    box_thresh: Share = 0.55
+    thresh: Fraction = 0.3
+    box_thresh: Fraction = 0.55
     max_candidates: PositiveInt = 1000
     unclip_ratio: Ratio = 1.5
     polygon: bool = False
