@@ -24,7 +24,6 @@ def test_what_the_network_sees_maps_back_onto_the_image(resize):
     )
     np.testing.assert_array_equal(geometry.map_to_original(seen, "nearest"), mask)
     np.testing.assert_array_equal(geometry.map_to_original(seen[::2, ::2], "linear") > 0.5, mask)
-    np.testing.assert_array_equal(geometry.map_to_input(mask), seen)
 
 
 def test_linear_maps_are_opencvs():
@@ -37,6 +36,5 @@ def test_what_lies_outside_is_clipped_or_filled():
     boxed = Geometry.of(recipe(resize="letterbox_centred"), 4, 8)
     assert boxed.boxes_to_original([[-2, 0, 20, 16]]).tolist() == [[0, 0, 8, 4]]
     assert boxed.boxes_to_original(np.zeros((0, 4))).shape == (0, 4)
-    assert boxed.map_to_input(np.ones((4, 8), int), 9)[:, 0].tolist() == [9] * 4 + [1] * 8 + [9] * 4
     cropped = Geometry.of(recipe(resize="shorter_side"), 4, 8)
     assert cropped.map_to_original(np.ones((2, 2), int), "nearest", 9)[0].tolist() == [9, 9, 1, 1, 1, 1, 9, 9]

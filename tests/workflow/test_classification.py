@@ -116,6 +116,6 @@ def test_predict_explains_misuse(built, images, options, message):
 def test_calibration_batches_follow_the_recipe(built):
     engine, spec = built.engine(), built.spec("preprocess.channel_order=bgr")
     paths = [*find_images(Path("data/val/red")), Path("absent.png")]
-    feeds = list(calibration_batches(spec, engine.inputs, {"x": engine.shape_range("x")}, paths, 2))
+    feeds = list(calibration_batches(spec, engine.inputs, {"x": [(n, 3, 8, 8) for n in (1, 1, 2)]}, paths))
     expected = [[RED[::-1], RED[::-1]], [BLUE[::-1]]]
     assert [list(map(tuple, feed["x"][:, :, 0, 0])) for feed in feeds] == expected

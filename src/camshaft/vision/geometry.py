@@ -61,13 +61,6 @@ class Geometry:
             values = _sample(values, places, axis, how, fill)
         return values
 
-    def map_to_input(self, labels: Array, fill: float = 0) -> Array:
-        """[..., height, width] of the image, by nearest pixel at the input's size. Padding gets `fill`."""
-        for axis in (-1, -2):
-            centres = np.arange(self.canvas[axis]) + 0.5 - self.corner[axis]
-            labels = _sample(labels, centres * labels.shape[axis] / self.resized[axis], axis, "nearest", fill)
-        return labels
-
 
 def _sample(values: Array, places: Array, axis: int, how: str, fill: float) -> Array:
     """`values` at `places` along an axis on which pixel n spans n to n + 1."""

@@ -58,11 +58,7 @@ def recipe_to_store(spec: Spec, inputs: Sequence[TensorInfo], shapes: Shapes) ->
 
 
 def calibration_batches(
-    spec: Spec,
-    inputs: Sequence[TensorInfo],
-    shapes: Shapes,
-    paths: Sequence[Path],
-    batch_size: int | None = None,
+    spec: Spec, inputs: Sequence[TensorInfo], shapes: Shapes, paths: Sequence[Path]
 ) -> Iterator[dict[str, Array]]:
     """Feeds made from images as `evaluate` would make them, in batches that `shapes` allow.
 
@@ -70,7 +66,7 @@ def calibration_batches(
     """
     adapter = spec.adapter(Action.GEN_TRT_ENGINE)
     recipe = choose_recipe(spec, adapter, inputs, shapes)
-    feeder = Feeder(inputs, shapes, recipe, adapter, batch_size, skip_unreadable=True)
+    feeder = Feeder(inputs, shapes, recipe, adapter, skip_unreadable=True)
     samples = list(spec.calibration_samples(paths))
     yield from (batch.feed for batch in feeder.batches(samples))
     if feeder.unreadable:
