@@ -91,7 +91,7 @@ def test_several_classes_with_ignored_pixels(workspace, in_colour):
     colour_map = {str(n): colour for n, colour in enumerate(colours[:3].tolist())}
     found = workspace.run_all(f"dataset.segment={{label_transform: None, color_map: {colour_map}}}")
     assert_scikit_learns(found, truth[truth < 3], predicted[truth < 3])
-    assert found["ignored_pixels"] == np.sum(truth == 3)
+    assert found["ignored_pixels"] == np.mean(truth == 3)
     (prediction,) = workspace.engine().predict(("data/A/4.png", "data/B/4.png"), "cpu")
     np.testing.assert_array_equal(prediction.mask, predicted[4])
 
@@ -122,6 +122,50 @@ def test_masks_whose_values_do_not_suit_label_transform(site, caplog):
     site.write_image("data/label/a.png", np.ones((16, 32), np.uint8))
     with pytest.raises(camshaft.Error, match="label_transform=None"):
         site.run("evaluate")
+
+
+def test_black_and_white_masks_as_optimisers_save_them(site):
+    changed = np.asarray(Image.open("data/label/a.png")) > 0
+    Image.fromarray(changed).save("data/label/a.png")
+    white_first = Image.fromarray(np.uint8(~changed))
+    white_first.putpalette([255, 255, 255, 0, 0, 0])
+    white_first.save("data/label/north/a.png")
+    assert site.run_all()["miou"] == 1
+
+
+def test_ids_with_a_void_value_are_not_taken_for_black_and_white(site):
+    ids = np.asarray(Image.open("data/label/a.png")) // 255
+    ids[0] = 255
+    site.write_image("data/label/a.png", ids)
+    with pytest.raises(camshaft.Error, match=r"holds class ids \(0, 1"):
+        site.run_all()
+
+
+def test_black_and_white_masks_cannot_mark_three_classes(site):
+    write_model(site, 8, "output_final = Sub(input1, input0)", 3)
+    with pytest.raises(camshaft.Error, match="there are 3 classes"):
+        site.run_all()
+
+
+def test_black_is_no_change_where_the_colour_map_names_only_the_change(site):
+    write_list("a.png")
+    quarter = np.tile(np.arange(32) >= 24, (16, 1))
+    site.write_image("data/label/a.png", np.uint8(quarter[..., None] * [255, 0, 0]))
+    found = site.run_all("dataset.segment={label_transform: None, color_map: {'1': [255, 0, 0]}}")
+    assert (found["precision_1"], found["ignored_pixels"]) == (0.5, 0)
+
+
+def test_a_recipe_that_crops_is_refused(site):
+    with pytest.raises(camshaft.Error, match="The recipe crops"):
+        site.run_all("preprocess.resize=shorter_side")
+
+
+@pytest.mark.parametrize("action", ["evaluate", "inference"])
+def test_the_true_masks_are_never_replaced(site, action):
+    site.run("gen_trt_engine")
+    Path("data/label").rename("data/masks")
+    with pytest.raises(camshaft.Error, match="would replace the ground truth"):
+        site.run(action, "dataset.segment.annotation_folder_name=masks", f"{action}.results_dir=data")
 
 
 @pytest.mark.parametrize(

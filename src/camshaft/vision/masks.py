@@ -8,14 +8,18 @@ import numpy as np
 from PIL import Image
 
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import InputError
+from camshaft.core.errors import InputError, OptionError
+from camshaft.core.phrases import first_few
 from camshaft.vision.geometry import Geometry
-from camshaft.vision.images import read_values
+from camshaft.vision.images import read_image, read_values
+from camshaft.vision.samples import Result
 from camshaft.vision.writing import write_image
 
 Rgb = tuple[int, int, int]
 NO_CLASS = -1
 """The id of a pixel that is neither scored nor coloured."""
+BLACK, WHITE = (0, 0, 0), (255, 255, 255)
+_HALF_BRIGHT = 128
 _BYTE_SHIFTS = np.array([0, 8, 16], np.int32)
 _GOLDEN_TURN = 0.618034  # Steps of this much keep neighbouring hues far apart.
 
@@ -42,6 +46,33 @@ def best_classes(scores: Array, geometry: Geometry) -> Array:
         ids[values > best] = index
         np.maximum(best, values, out=best)
     return ids
+
+
+def require_uncropped(result: Result) -> None:
+    if np.greater(result.geometry.resized, result.geometry.canvas).any():
+        raise OptionError(
+            f"The recipe crops {result.sample}, so some of its pixels would have no prediction.",
+            "Set preprocess.resize to stretch or letterbox, with no preprocess.size.",
+        )
+
+
+def read_black_and_white(path: Path, classes: int) -> Array:
+    """1 where a mask is bright, and 0 elsewhere: TAO's `label_transform: norm`."""
+    stored = read_values(path)
+    # Optimisers save such masks in one bit, or with a palette whose first entry may be white.
+    shown = stored.ndim == 2 and stored.itemsize == 1
+    levels = np.asarray(read_image(path, "L")) if shown else read_ids(path)
+    present = set(np.unique(levels).tolist())
+    if classes > 2:
+        problem = f"there are {classes} classes"
+    elif 0 < max(present) < _HALF_BRIGHT or present - {0, 255} == {1}:
+        problem = f"{path} holds class ids ({first_few(sorted(present))})"
+    else:
+        return (levels >= _HALF_BRIGHT).astype(np.int32)
+    raise InputError(
+        f"label_transform is norm, which reads masks as black and white, but {problem}.",
+        "Set dataset.segment.label_transform=None.",
+    )
 
 
 def read_ids(path: Path, colours: Mapping[Rgb, int] | None = None) -> Array:

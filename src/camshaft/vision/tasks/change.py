@@ -29,10 +29,9 @@ from camshaft.vision.writing import write_image
 log = logging.getLogger(__name__)
 
 _FINAL_OUTPUT = "output_final"
-_BLACK_AND_WHITE = {0: (0, 0, 0), 1: (255, 255, 255)}
 _UNSCORED_COLOUR = (128, 128, 128)
-_HALF_BRIGHT = 128
 _GAP = 10
+_MASKS = "masks"
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class ChangeDetector(Adapter):
         scores = result.outputs[name]
         _require_class_maps(name, (1, *scores.shape))
         result.require_finite(scores.max())
+        masks.require_uncropped(result)
         return ChangePrediction(str(result.sample), masks.best_classes(scores, result.geometry))
 
 
@@ -92,6 +92,13 @@ class Pairs:
             for file, name in zip(listed, names, strict=True)
         ]
 
+    def require_apart_from(self, predictions: Path) -> None:
+        if predictions.resolve() == self.labels.resolve():
+            raise OptionError(
+                f"Writing the predicted masks would replace the ground truth in {self.labels}.",
+                "Name another results_dir.",
+            )
+
     def _listed(self) -> list[str]:
         if not self.listing.parent.exists():
             log.info("There is no %s, so every image in %s is used.", self.listing.parent, self.before)
@@ -121,10 +128,12 @@ class ChangeDetection:
 
     def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
         classes = self._classes(predictor)
+        if folder is not None:
+            self.pairs.require_apart_from(folder / _MASKS)
 
         def judge(result: Result) -> tuple[Array, int]:
             predicted = ChangeDetector().decode(result, None).mask
-            truth = self._truth(result.sample.truth, result.geometry.original)
+            truth = self._truth(result.sample.truth, result.geometry.original, classes)
             if folder is not None:
                 self._write(folder, result.sample, classes, predicted, truth)
             return count_pixels(truth, predicted, classes), truth.size
@@ -147,16 +156,17 @@ class ChangeDetection:
             metrics |= {
                 f"{name}_{index}": value for index, value in enumerate(getattr(confusion, name.lower()))
             }
-        return metrics | {"ignored_pixels": ignored}
+        return metrics | {"ignored_pixels": ignored / pixels}
 
     def infer(self, predictor: Predictor, folder: Path) -> None:
         classes = self._classes(predictor)
+        self.pairs.require_apart_from(folder / _MASKS)
 
         def write(result: Result) -> None:
             self._write(folder, result.sample, classes, ChangeDetector().decode(result, None).mask)
 
         count = sum(1 for _ in predictor.map(self.pairs.samples(), write))
-        log.info("Wrote %d masks into %s.", count, folder / "masks")
+        log.info("Wrote %d masks into %s.", count, folder / _MASKS)
 
     def headline(self, metrics: Metrics) -> float:
         return float(metrics["miou"])
@@ -166,28 +176,28 @@ class ChangeDetection:
         assert classes  # A predictor's outputs have the shapes of a real run.
         return classes
 
-    def _truth(self, path: Path, size: tuple[int, int]) -> Array:
-        by_colour = None if self.white_is_change else {rgb: index for index, rgb in self.colours.items()}
-        values = masks.read_ids(path, by_colour)
+    def _truth(self, path: Path, size: tuple[int, int], classes: int) -> Array:
+        if self.white_is_change:
+            values = masks.read_black_and_white(path, classes)
+        else:
+            colours = self._colours(classes) if self.colours else {}
+            values = masks.read_ids(path, {rgb: index for index, rgb in colours.items()})
         masks.require_same_size(values, path, size)
-        if not self.white_is_change:
-            return values
-        if 0 < values.max() < _HALF_BRIGHT:
-            raise InputError(
-                f"The highest value in the mask {path} is {values.max()}, but change should be 255.",
-                "If the masks hold class ids, set dataset.segment.label_transform=None.",
-            )
-        return (values >= _HALF_BRIGHT).astype(np.int32)
+        return values
+
+    def _colours(self, classes: int) -> dict[int, masks.Rgb]:
+        """Those given. Unless they say otherwise, no change is black, and a lone kind of change is white."""
+        usual = enumerate([masks.BLACK, masks.WHITE] if classes == 2 else [masks.BLACK])
+        return {**{n: rgb for n, rgb in usual if rgb not in self.colours.values()}, **self.colours}
 
     def _write(self, folder: Path, sample: Sample, classes: int, predicted: Array, *truth: Array) -> None:
-        usual = _BLACK_AND_WHITE if classes == 2 else {0: _BLACK_AND_WHITE[0]}
-        colours = masks.colour_table(classes + 1, {**usual, **self.colours, classes: _UNSCORED_COLOUR})
+        colours = masks.colour_table(classes + 1, self._colours(classes) | {classes: _UNSCORED_COLOUR})
         maps = [
             Image.fromarray(colours[np.where(ids < 0, classes, ids.clip(max=classes))])
             for ids in (predicted, *truth)
         ]
         picture = f"{sample.name}{Path(str(sample)).suffix}.jpg"  # TAO keeps the image's own suffix too.
-        masks.write_ids(folder / "masks" / f"{sample.name}.png", predicted)
+        masks.write_ids(folder / _MASKS / f"{sample.name}.png", predicted)
         write_image(folder / picture, maps[0])
         panels = [*map(read_source, sample.images), *maps]
         write_image(folder / "combined_visualisation" / picture, _side_by_side(panels))
