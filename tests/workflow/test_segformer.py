@@ -144,6 +144,39 @@ def test_id_zero_is_not_the_class_that_is_drawn_black(stripes):
     assert stripes.run_all()["Acc"] == 0.25
 
 
+def test_a_void_level_does_not_turn_grey_levels_into_ids(stripes):
+    write_spec(stripes, [entry | {"rgb": [85 * n]} for n, entry in enumerate(PALETTE)])
+    rewrite_masks(stripes, np.vstack([STRIPES[:36] * 85, np.full((4, 64), 255, np.uint8)]))
+    metrics = stripes.run_all()
+    assert (metrics["mIOU"], metrics["ignored_pixels"]) == pytest.approx((1, 0.1))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(("levels", "right"), [((0, 1, 2), 1 / 4), ((200, 100, 0), 1 / 2)])
+def test_a_black_mask_is_read_as_the_others_are(stripes, mode, levels, right):
+    """Black is both red's id and blue's colour."""
+    write_spec(stripes, [entry | {"rgb": [200 - 100 * n]} for n, entry in enumerate(PALETTE)])
+    for name in "abcde":
+        pixels = np.uint8(levels)[STRIPES] * (name != "a")
+        Image.fromarray(pixels).convert(mode).save(f"data/masks/val/{name}.png")
+    assert stripes.run_all()["Acc"] == pytest.approx((4 + right) / 5)
+
+
+def test_nearly_white_is_the_class_that_is_drawn_white(stripes):
+    two_classes(stripes)
+    palette = [{"seg_class": name, "label_id": n, "rgb": 255 - 255 * n} for n, name in enumerate("ab")]
+    write_spec(stripes, palette, label_transform="norm")
+    rewrite_masks(stripes, np.uint8(STRIPES == 0) * 255)
+    stripes.write_image("data/masks/val/a.png", np.uint8(STRIPES == 0) * 250 + 2)
+    assert stripes.run_all()["mIOU"] == 1
+
+
+def test_masks_that_go_mostly_unscored_draw_a_warning(stripes, caplog):
+    rewrite_masks(stripes, STRIPES * 85)
+    assert stripes.run_all()["ignored_pixels"] == 0.75
+    assert "75% of the masks' pixels are of no class" in caplog.text
+
+
 def test_classes_are_merged_and_ranked_by_label_id(stripes):
     two_classes(stripes)
     entries = [("green", 30, "blue"), ("blue", 20, "blue"), ("red", 10, "red")]

@@ -1,6 +1,7 @@
 """Ground truth: folders of masks, ADE's lists, and COCO's instance and panoptic files."""
 
 import abc
+import functools
 import json
 import re
 import unicodedata
@@ -37,9 +38,10 @@ class MaskFolders(Dataset):
     def __init__(self, images: Path, masks: Path, palette: Palette) -> None:
         self.samples = [Sample((image,), truth=mask) for image, mask in _pairs(images, masks)]
         self._palette = palette
+        self._are_drawn = functools.cache(lambda: palette.are_drawn(sample.truth for sample in self.samples))
 
     def class_map(self, result: Result, classes: Classes) -> Array:
-        mask = self._palette.read_mask(result.sample.truth, classes)
+        mask = self._palette.read_mask(result.sample.truth, classes, self._are_drawn)
         require_same_size(mask, result.sample.truth, result.geometry.original)
         return mask
 

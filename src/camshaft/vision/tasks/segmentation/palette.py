@@ -1,6 +1,7 @@
 """SegFormer's palette: the classes, and how they are marked in masks."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +13,20 @@ from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError, OptionError
 from camshaft.vision.adapter import Labels
 from camshaft.vision.coco import Category
-from camshaft.vision.images import read_image, read_values
-from camshaft.vision.masks import NO_CLASS, Rgb, ids_of_colours, read_ids, translated
+from camshaft.vision.images import UnreadableImageError, read_image, read_values
+from camshaft.vision.masks import (
+    BLACK,
+    NO_CLASS,
+    WHITE,
+    Rgb,
+    ids_of_colours,
+    read_black_and_white,
+    read_ids,
+    translated,
+)
 from camshaft.vision.recipe import OneOrMore
 from camshaft.vision.tasks.segmentation.classes import Channel, Classes, SegmentClass
 
-_WHITE = 255
 _TAOS_PAIR = ("foreground", "background")
 
 
@@ -72,34 +81,48 @@ class Palette:
             )
         return Classes(SegmentClass(id=t.label_id, name=t.seg_class, color=self._colour(t)) for t in targets)
 
-    def read_mask(self, path: Path, classes: Classes) -> Array:
-        """Each pixel's class index, or NO_CLASS where the palette lists neither its colour nor its value."""
-        by_label = {entry.label_id: self._index(entry) for entry in self.entries} or classes.indices
-        by_colour = {c: by_label[entry.label_id] for entry in self.entries if (c := self._colour(entry))}
-        if by_colour and (indices := self._read_colours(path, by_colour)) is not None:
-            return indices
-        values = read_ids(path)
-        if self.binary and read_values(path).dtype != bool:
-            if len(by_label) > 2 or 0 < values.max() <= _WHITE // 2:
-                raise InputError(
-                    f"label_transform is norm, which reads masks as black and white, but {path} holds "
-                    f"class ids (up to {values.max()}).",
-                    "Set dataset.segment.label_transform=None.",
-                )
-            values = (values > _WHITE // 2).astype(np.int32)
-        return translated(values, by_label)
+    def read_mask(self, path: Path, classes: Classes, are_drawn: Callable[[], bool]) -> Array:
+        """Each pixel's class index, or NO_CLASS where the palette lists neither its colour nor its value.
 
-    def _read_colours(self, path: Path, by_colour: dict[Rgb, int]) -> Array | None:
-        """None if the mask is to be read by its values instead."""
-        pixels = np.asarray(read_image(path, "RGB"))
-        indices = ids_of_colours(pixels, by_colour)
-        in_colour, one_channel = (pixels != pixels[..., :1]).any(), read_values(path).ndim == 2
-        if in_colour and not one_channel:
-            return indices
-        # In a grey mask of ids, black is id 0, whichever class is drawn black.
-        drawn = in_colour or not one_channel or all(len(set(colour)) == 1 for colour in by_colour)
-        distinct = len(by_colour) == len(self.entries)
-        return indices if drawn and distinct and (indices != NO_CLASS).all() else None
+        `are_drawn` tells whether the dataset's masks hold colours, for one that could be read either way.
+        """
+        by_label = {entry.label_id: self._index(entry) for entry in self.entries} or classes.indices
+        by_colour = self._by_colour()
+        if by_colour and ((drawn := self._is_drawn(path)) or (drawn is None and are_drawn())):
+            return ids_of_colours(np.asarray(read_image(path, "RGB")), by_colour)
+        if not self.binary:
+            return translated(read_ids(path), by_label)
+        if by_colour.keys() == {BLACK, WHITE}:
+            by_label = {0: by_colour[BLACK], 1: by_colour[WHITE]}
+        return translated(read_black_and_white(path, len(self.entries or classes)), by_label)
+
+    def are_drawn(self, paths: Iterable[Path]) -> bool:
+        """As the first mask that tells has it."""
+        for path in paths:
+            with contextlib.suppress(UnreadableImageError):  # It is counted when its turn comes.
+                if (drawn := self._is_drawn(path)) is not None:
+                    return drawn
+        return False
+
+    def _is_drawn(self, path: Path) -> bool | None:
+        """Whether the palette's colours explain more of a mask than its ids. None if they do as well."""
+        pixels, values, by_colour = np.asarray(read_image(path, "RGB")), read_values(path), self._by_colour()
+        in_colour = (pixels != pixels[..., :1]).any()
+        if in_colour and values.ndim == 3:
+            return True
+        if len(by_colour) < len(self.entries):
+            return False
+        coloured = ids_of_colours(pixels, by_colour) != NO_CLASS
+        if in_colour:
+            return bool(coloured.all())
+        if self.binary:
+            return bool(coloured.all()) and (values.ndim == 3 or all(len(set(c)) == 1 for c in by_colour))
+        numbered = np.isin(np.atleast_3d(values)[..., 0], [entry.label_id for entry in self.entries])
+        lead = np.count_nonzero(coloured) - np.count_nonzero(numbered)
+        return bool(lead > 0) if lead else None
+
+    def _by_colour(self) -> dict[Rgb, int]:
+        return {colour: self._index(entry) for entry in self.entries if (colour := self._colour(entry))}
 
     def _targets(self) -> list[Entry]:
         names = {entry.mapping_class or entry.seg_class for entry in self.entries}
@@ -112,5 +135,5 @@ class Palette:
         if entry.rgb is None:
             return None
         in_fractions = self.binary and all(max(other.rgb or (0,)) <= 1 for other in self.entries)
-        red, green, blue = (value * (_WHITE if in_fractions else 1) for value in entry.rgb)
+        red, green, blue = (value * (max(WHITE) if in_fractions else 1) for value in entry.rgb)
         return red, green, blue

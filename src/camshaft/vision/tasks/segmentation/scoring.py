@@ -1,5 +1,6 @@
 """A dataset's figures in each mode: mIoU, mask AP and panoptic quality."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +20,10 @@ from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result
 from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.segmentation.classes import Classes
-from camshaft.vision.tasks.segmentation.datasets import CocoDataset, CocoPanoptic, Dataset
+from camshaft.vision.tasks.segmentation.datasets import CocoDataset, CocoPanoptic, Dataset, MaskFolders
 from camshaft.vision.writing import write_json
+
+log = logging.getLogger(__name__)
 
 _TAOS_MEANS = {"miou": "mIOU", "acc": "Acc"}
 _TAOS_FIGURES = {"precision": "precision", "Recall": "recall", "F1 Score": "f1", "iou": "iou"}
@@ -50,7 +53,14 @@ class Scoring:
             write_class_reports(self.folder, confusion, names)
         figures = {name: getattr(confusion, figure) for name, figure in _TAOS_FIGURES.items()}
         per_class = {label: {name: v[n] for name, v in figures.items()} for n, label in enumerate(names)}
-        return means | {"ignored_pixels": 1 - confusion.counts.sum() / pixels, "per_class": per_class}
+        ignored = 1 - confusion.counts.sum() / pixels
+        if ignored > 0.5 and isinstance(self.dataset, MaskFolders):
+            log.warning(
+                "%.0f%% of the masks' pixels are of no class, and are not scored. "
+                "Check the palette, and that the masks were not saved as JPEG.",
+                100 * ignored,
+            )
+        return means | {"ignored_pixels": ignored, "per_class": per_class}
 
     def instance(self) -> Metrics:
         dataset = self.dataset
