@@ -14,7 +14,7 @@ def read(tmp_path):
 
     def run(text, name="a.1.txt"):
         (tmp_path / "labels" / name).write_bytes(text.encode())
-        coco = read_kitti(tmp_path, tmp_path / "labels", ("", "car", "hot dog", "7"))
+        coco = read_kitti(tmp_path, tmp_path / "labels", ("", "car", "hot dog", "7", "car 2"))
         return [[(a.category_id, a.bbox, a.iscrowd) for a in items] for items in coco.annotations.values()]
 
     return run
@@ -26,8 +26,13 @@ def test_names_match_whatever_their_case_and_spaces(read):
     assert read(text, "a.1.TXT") == [[(n, (1, 2, 3, 6.5), False) for n in (1, 2, 2, 3)], []]
 
 
+@pytest.mark.parametrize("score", ["", " 0.9"])
+def test_a_name_may_end_in_a_number(read, score):
+    assert read(f"car 2 0 0 0 1 2 4 8 {REST}{score}")[0] == [(4, (1, 2, 3, 6), False)]
+
+
 def test_dontcare_is_a_crowd_of_every_class(read):
-    assert read(f"DontCare -1 -1 -10 1 2 4 8 {REST}")[0] == [(n, (1, 2, 3, 6), True) for n in (1, 2, 3)]
+    assert read(f"DontCare -1 -1 -10 1 2 4 8 {REST}")[0] == [(n, (1, 2, 3, 6), True) for n in (1, 2, 3, 4)]
 
 
 def test_whatever_goes_unscored_is_named(read, tmp_path, caplog):

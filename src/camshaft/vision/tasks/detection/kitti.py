@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from camshaft.core.errors import FileError, InputError
@@ -40,7 +40,7 @@ def read_kitti(image_folder: Path, label_folder: Path, names: Labels) -> Coco:
     annotations: dict[int | str, list[Annotation]] = {image.id: [] for image in images}
     strangers = Counter[str]()
     for image, file in zip(images, _label_files(paths, image_folder, label_folder), strict=True):
-        for name, box in _objects(file) if file else ():
+        for name, box in _objects(file, ids) if file else ():
             key = comparable(name)
             strangers.update([] if key in ids else [name])
             annotations[image.id] += [
@@ -76,13 +76,17 @@ def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path)
     return [present.get(stem) for stem in stems]
 
 
-def _objects(path: Path) -> Iterator[tuple[str, _Box]]:
+def _objects(path: Path, known: Container[str]) -> Iterator[tuple[str, _Box]]:
     """Each one's class, and its left, top, width and height."""
     for number, line in enumerate(read_text(path, "label file").splitlines(), 1):
         if not (fields := line.split()):
             continue
         # A name may hold spaces, so it ends where the numbers begin.
         start = 1 + max((place for place, text in enumerate(fields) if not _is_number(text)), default=0)
+        # Or it ends in a number, as `class 2` does, which would shift the box by one place.
+        for end in (len(fields) - _NUMBERS, len(fields) - _NUMBERS - 1):
+            if end > start and comparable(" ".join(fields[:end])) in known:
+                start = end
         numbers = [float(text) for text in fields[start:]]
         subject = f"Line {number} of the label file {path}"
         if len(numbers) not in (_NUMBERS, _NUMBERS + 1):
