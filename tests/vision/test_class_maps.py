@@ -28,3 +28,20 @@ def test_a_file_that_names_no_labels_is_refused(tmp_path, text):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(Error, match=r"The class map .*a\.yaml"):
         read_class_map(tmp_path / "a.yaml", FirstLine.ZERO, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "count", "warned"),
+    [
+        ("a.txt", "cat\ndog", 3, False),
+        ("a.txt", "cat\ndog", None, False),
+        ("a.txt", "cat\ndog", 2, True),  # Trained with ids from 0.
+        ("a.txt", "cat\ndog", 4, True),  # Trained with a gap in the ids.
+        ("a.yaml", "1: cat", 4, False),
+        ("a.yaml", "4: cat", 4, True),
+    ],
+)
+def test_names_that_do_not_fit_the_model_draw_a_warning(tmp_path, caplog, name, text, count, warned):
+    (tmp_path / name).write_text(text)
+    read_class_map(tmp_path / name, FirstLine.ONE, count)
+    assert ("may be shifted" in caplog.text) == warned

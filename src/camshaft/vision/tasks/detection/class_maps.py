@@ -33,7 +33,8 @@ class FirstLine(enum.Enum):
 def read_class_map(path: Path, first: FirstLine, label_count: int | None) -> Labels:
     """The name of each label from 0, which is empty for one that the file leaves out."""
     entries = _entries(path)
-    if not isinstance(entries, dict):
+    is_list = isinstance(entries, list)
+    if isinstance(entries, list):
         one_short = first is FirstLine.BY_COUNT and len(entries) + 1 == label_count
         has_background = bool(entries) and str(entries[0]).lower() in _BACKGROUNDS
         start = int((first is FirstLine.ONE or one_short) and not has_background)
@@ -43,7 +44,14 @@ def read_class_map(path: Path, first: FirstLine, label_count: int | None) -> Lab
         entries = {label: name for name, label in entries.items()}
     if not any(entries.values()) or not all(map(_is_entry, entries.items())):
         raise InputError(f"The class map {path} is neither a list of names nor a name for each id.", _REMEDY)
-    return by_label({int(label): str(name) for label, name in entries.items()})
+    names = by_label({int(label): str(name) for label, name in entries.items()})
+    if label_count and (len(names) > label_count or (is_list and len(names) < label_count)):
+        log.warning(
+            "The last name in %s is for label %d, but the model's last label is %d, so the names may be "
+            "shifted. A YAML mapping such as {0: cat, 1: dog} states each one's label.",
+            *(path, len(names) - 1, label_count - 1),
+        )
+    return names
 
 
 def by_label(names: Mapping[int, str]) -> Labels:
