@@ -88,8 +88,10 @@ class Palette:
         """
         by_label = {entry.label_id: self._index(entry) for entry in self.entries} or classes.indices
         by_colour = self._by_colour()
-        if by_colour and ((drawn := self._is_drawn(path)) or (drawn is None and are_drawn())):
-            return ids_of_colours(np.asarray(read_image(path, "RGB")), by_colour)
+        if by_colour and (drawn := self._is_drawn(path)) is not False:
+            indices = ids_of_colours(np.asarray(read_image(path, "RGB")), by_colour)
+            if drawn or np.array_equal(indices, translated(read_ids(path), by_label)) or are_drawn():
+                return indices
         if not self.binary:
             return translated(read_ids(path), by_label)
         if by_colour.keys() == {BLACK, WHITE}:
