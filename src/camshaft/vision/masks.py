@@ -63,10 +63,10 @@ def read_black_and_white(path: Path, classes: int) -> Array:
     shown = stored.ndim == 2 and stored.itemsize == 1
     levels = np.asarray(read_image(path, "L")) if shown else read_ids(path)
     present = set(np.unique(levels).tolist())
-    if classes > 2:
-        problem = f"there are {classes} classes"
-    elif 0 < max(present) < _HALF_BRIGHT or present - {0, 255} == {1}:
+    if 0 < max(present) < _HALF_BRIGHT or present - {0, 255} == {1}:
         problem = f"{path} holds class ids ({first_few(sorted(present))})"
+    elif classes > 2:
+        problem = f"there are {classes} classes"
     else:
         return (levels >= _HALF_BRIGHT).astype(np.int32)
     raise InputError(
