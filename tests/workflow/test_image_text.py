@@ -89,8 +89,7 @@ def read_embeddings(side, key):
         return list(file[key].asstr()), vectors
 
 
-@pytest.fixture
-def clip(workspace):
+def write_project(workspace):
     Path("models/model_tokenizer").mkdir(parents=True)
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({w: n for n, w in enumerate(WORDS)}, "<unk>")
@@ -105,6 +104,11 @@ def clip(workspace):
         workspace.write_image(f"images/{name}.png", colour)
         Path(f"captions/{name}.txt").write_text(f"{caption}\r\n", "utf-8-sig")
     Path("texts.txt").write_text("blue\n\nred green\n")
+
+
+@pytest.fixture
+def clip(workspace):
+    write_project(workspace)
     return workspace
 
 

@@ -21,11 +21,15 @@ inference: {input_path: query, topk: 3}
 MEAN = (0.485, 0.456, 0.406)
 
 
-@pytest.fixture
-def recog(workspace):
+def write_model(workspace):
     workspace.write_graph(
         "(float[N,3,8,8] input) => (float[N,3] fc_pred) {fc_pred = ReduceMean<axes=[2,3], keepdims=0>(input)}"
     )
+
+
+@pytest.fixture
+def recog(workspace):
+    write_model(workspace)
     workspace.write_spec("ml_recog", SPEC)
     return workspace
 

@@ -32,13 +32,17 @@ def two_classes(workspace):
     )
 
 
-@pytest.fixture
-def stripes(workspace):
+def write_stripes(workspace):
     """The class is the strongest channel, at a stride of 4. Five images leave a partial batch."""
     workspace.write_graph(f"(float[N, 3, 32, 32] input) => (float[N, 3, 8, 8] output) {{output = {POOLED}}}")
     for name in "abcde":
         workspace.write_image(f"data/images/val/{name}.png", COLOURS[STRIPES])
     rewrite_masks(workspace, STRIPES)
+
+
+@pytest.fixture
+def stripes(workspace):
+    write_stripes(workspace)
     write_spec(workspace)
     return workspace
 

@@ -36,8 +36,7 @@ def label(workspace, name, pixels, *lines):
     Path(f"data/gt/gt_{name}.txt").write_text("\r\n".join(lines), "utf-8-sig")
 
 
-@pytest.fixture
-def ocdnet(workspace):
+def write_model(workspace):
     workspace.write_graph(
         "(float[N,3,H,W] input) => (float[N,1,H,W] pred) {c = Conv(input, w, b) pred = Clip(c, low, high)}",
         w=np.float32([1, 0, 0]).reshape(1, 3, 1, 1),
@@ -45,6 +44,11 @@ def ocdnet(workspace):
         low=np.float32(0),
         high=np.float32(1),
     )
+
+
+@pytest.fixture
+def ocdnet(workspace):
+    write_model(workspace)
     workspace.write_spec("ocdnet", SPEC)
     label(workspace, "both", picture(*CORES.values()), f"{UPPER},exit", f"{LOWER},###")
     label(workspace, "faint", picture(CORES["upper"], level=128), f"{UPPER},1,000,000")
