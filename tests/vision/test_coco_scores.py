@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from camshaft.core.errors import InputError
-from camshaft.vision.coco import read_coco
-from camshaft.vision.coco_scores import FIGURES, CocoScores, decode_mask, encode_mask
+from camshaft.vision.coco import Annotation, read_coco
+from camshaft.vision.coco_scores import FIGURES, CocoScores, decode_mask, encode_mask, true_mask
 from tests.vision.coco_oracle import oracle_scores
 
 SIZE = (160, 200)
@@ -106,3 +106,13 @@ def test_truth_that_cannot_be_scored_is_refused(scene, score):
 def test_masks_survive_json():
     mask = np.random.default_rng(0).random((7, 11)) > 0.5
     assert np.array_equal(decode_mask(json.loads(json.dumps(encode_mask(mask)))), mask)
+
+
+@pytest.mark.parametrize("wild", [float("nan"), float("inf"), None, "NaN", -1e9])
+def test_a_polygon_with_a_wild_point_is_refused(wild):
+    def mask(x):
+        return true_mask(Annotation(image_id=7, segmentation=[[x, 0, 4, 0, 4, 2, x, 2]]), (8, 8))
+
+    assert decode_mask(mask(-20)).sum() == 8
+    with pytest.raises(InputError, match="image 7 has no segmentation"):
+        mask(wild)

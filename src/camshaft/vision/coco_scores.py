@@ -18,6 +18,7 @@ Rle = dict[str, Any]
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "ARmax1", "ARmax10", "ARmax100", "ARs", "ARm", "ARl")
 _FEWEST_COORDINATES = 6  # Those of a triangle.
+_FARTHEST_POINT = 100  # In lengths of the image.
 
 
 class CocoScores:
@@ -122,7 +123,7 @@ def true_mask(item: Annotation, size: Pair) -> Rle:
     shape, masks = item.segmentation, _masks()
     try:
         if isinstance(shape, list) and shape:
-            polygons = [np.array(points, float).reshape(-1, 2).ravel().tolist() for points in shape]
+            polygons = [_outline(points, size) for points in shape]
             whole = [points for points in polygons if len(points) >= _FEWEST_COORDINATES]
             return (
                 masks.merge(masks.frPyObjects(whole, *size)) if whole else encode_mask(np.zeros(size, bool))
@@ -136,8 +137,16 @@ def true_mask(item: Annotation, size: Pair) -> Rle:
         pass
     raise InputError(
         f"An annotation of image {item.image_id} has no segmentation for its size, {format_shape(size)}.",
-        "Give a COCO file of instances, with polygons or run lengths for each.",
+        "Give each one run lengths of that size, or polygons whose points are numbers of pixels.",
     )
+
+
+def _outline(points: Any, size: Pair) -> list[float]:
+    """The library walks every edge pixel by pixel, so one wild point would take all the memory."""
+    pairs = np.array(points, float).reshape(-1, 2)
+    if not (np.abs(pairs) <= _FARTHEST_POINT * max(size)).all():
+        raise ValueError(points)
+    return [float(value) for value in pairs.flat]
 
 
 def _masks() -> Any:
