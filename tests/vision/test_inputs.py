@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from camshaft.vision.images import UnreadableImageError
-from camshaft.vision.inputs import Inputs, unique_names
+from camshaft.vision.inputs import Inputs, located, unique_names
 from camshaft.vision.samples import read_source
 
 
@@ -45,3 +45,12 @@ def test_a_broken_video_is_one_unreadable_sample(tmp_path):
     (sample,) = Inputs(tmp_path / "clip.mp4")
     with pytest.raises(UnreadableImageError, match=r"video .*clip\.mp4"):
         read_source(sample.images[0])
+
+
+@pytest.mark.parametrize("stored", ["\u00e9/a.png", "e\u0301/a.png"])
+@pytest.mark.parametrize("written", ["\u00e9\\a.png", "e\u0301/a.png"])
+def test_a_file_is_found_however_its_accents_and_separators_are_spelt(tmp_path, stored, written):
+    (tmp_path / stored).parent.mkdir()
+    (tmp_path / stored).touch()
+    assert located(written, tmp_path / "other", tmp_path).samefile(tmp_path / stored)
+    assert located("absent.png", tmp_path, tmp_path / "other") == tmp_path / "absent.png"

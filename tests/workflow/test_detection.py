@@ -152,6 +152,13 @@ def test_kitti_labels_score_as_the_same_truth_in_coco_does(workspace, network):
     assert [ours[name] for name in FIGURES] == [expected[name] for name in FIGURES]
 
 
+@pytest.mark.parametrize("truth", [(), KITTI])
+def test_images_that_came_from_a_mac_meet_their_truth(dino, truth):
+    Path("images/\u00e9").rename("images/e\u0301")
+    metrics = dino.run("evaluate", *truth)
+    assert (metrics["AP"], metrics["images"]) == pytest.approx((1, 4))
+
+
 def test_what_inference_writes_serves_as_ground_truth(dino):
     dino.run("inference", "dataset.infer_data_sources.image_dir=[images/wide.png,images/empty.bmp]")
     coco = read_coco(Path("results/trt_inference/coco_annotations.json"))

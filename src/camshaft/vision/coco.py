@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from camshaft.core.errors import InputError
-from camshaft.vision.inputs import unique_names
+from camshaft.vision.inputs import located, unique_names
 from camshaft.vision.samples import Sample
 from camshaft.vision.text import read_json
 
@@ -72,7 +72,7 @@ class Coco:
 
     def samples(self, folder: Path) -> list[Sample]:
         """One for each image, with its CocoImage as the truth."""
-        paths = [_image_path(folder, image.file_name) for image in self.images]
+        paths = [located(image.file_name, folder, Path.cwd()) for image in self.images]
         names = unique_names(paths)
         return [Sample((p,), name, image) for p, name, image in zip(paths, names, self.images, strict=True)]
 
@@ -104,9 +104,3 @@ def _require_unique(ids: Iterable[int | str], opening: str) -> None:
     for repeated, count in Counter(ids).most_common(1):
         if count > 1:
             raise InputError(f"{opening} the id {repeated}.", "Give each an id of its own.")
-
-
-def _image_path(folder: Path, file_name: str) -> Path:
-    """In `folder`; failing that, as it is written, or with Windows' separators turned."""
-    choices = (folder / file_name, Path(file_name).absolute(), folder / file_name.replace("\\", "/"))
-    return next((path for path in choices if path.exists()), choices[0])

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Final
 
 from camshaft.core.errors import InputError
 from camshaft.vision.images import find_images
@@ -13,6 +14,7 @@ from camshaft.vision.text import read_lines
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
+_FORMS: Final = ("NFC", "NFD")
 _LONGEST_NAME = 200  # In bytes, leaving room for a number and a suffix.
 
 
@@ -86,5 +88,12 @@ def _files_at(location: Path) -> list[Path]:
 def listed_path(line: str, folder: Path) -> Path:
     """From the list's folder, else from the current one."""
     written = os.path.expanduser(line.strip('"'))  # noqa: PTH111
-    choices = [start / text for text in (written, written.replace("\\", "/")) for start in (folder, Path())]
-    return Path(os.path.abspath(next(filter(os.path.exists, choices), choices[0])))  # noqa: PTH100
+    return Path(os.path.abspath(located(written, folder, Path())))  # noqa: PTH100
+
+
+def located(written: str, *folders: Path) -> Path:
+    """In the first of `folders` that has it, even if Windows wrote the separators or macOS the accents."""
+    turned = written.replace("\\", "/")
+    spellings = dict.fromkeys((written, turned, *(unicodedata.normalize(form, turned) for form in _FORMS)))
+    choices = (folder / text for text in spellings for folder in folders)
+    return next(filter(os.path.exists, choices), folders[0] / written)

@@ -39,6 +39,12 @@ def read_lines(path: Path, role: str) -> list[str]:
     return [line for line in lines if line]
 
 
+def numbered_lines(path: Path, role: str) -> list[tuple[int, str]]:
+    """Those that are not blank, as they are. Only CR and LF end one, since JSON's text may hold the rest."""
+    lines = enumerate(re.split(r"\r\n?|\n", read_text(path, role)), 1)
+    return [(number, line) for number, line in lines if line.strip()]
+
+
 def read_json(path: Path, role: str) -> Any:
     try:
         return json.loads(read_text(path, role))

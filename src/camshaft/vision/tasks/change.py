@@ -18,7 +18,7 @@ from camshaft.vision import masks
 from camshaft.vision.adapter import Adapter, Labels, Prediction
 from camshaft.vision.confusion import Confusion
 from camshaft.vision.images import find_images
-from camshaft.vision.inputs import unique_names
+from camshaft.vision.inputs import located, unique_names
 from camshaft.vision.pixel_scores import count_pixels, mean_figures, write_class_reports
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, Sample, read_source
@@ -88,7 +88,7 @@ class Pairs:
         listed = self._listed()
         names = unique_names([self.before / file for file in listed])
         return [
-            Sample((self.before / file, self.after / file), name, self._label(file))
+            Sample((located(file, self.before), located(file, self.after)), name, self._label(file))
             for file, name in zip(listed, names, strict=True)
         ]
 
@@ -105,7 +105,7 @@ class Pairs:
             return [str(path.relative_to(self.before)) for path in find_images(self.before)]
         lines = read_lines(self.listing, "list of pairs")
         written = (line.replace("\\", "/") for line in lines if not line.startswith("#"))
-        listed = [line if os.path.isfile(self.before / line) else line.split()[0] for line in written]  # noqa: PTH113
+        listed = [line if os.path.isfile(located(line, self.before)) else line.split()[0] for line in written]  # noqa: PTH113
         if whole := next(filter(os.path.isabs, listed), None):  # It would be compared with itself.
             raise InputError(
                 f"The list of pairs {self.listing} holds the absolute path {whole}.",
@@ -114,8 +114,8 @@ class Pairs:
         return listed
 
     def _label(self, file: str) -> Path:
-        suffixed = self.labels / (os.path.splitext(file)[0] + self.label_suffix)  # noqa: PTH122
-        return next(filter(os.path.exists, (suffixed, self.labels / file)), suffixed)
+        suffixed = located(os.path.splitext(file)[0] + self.label_suffix, self.labels)  # noqa: PTH122
+        return next(filter(os.path.exists, (suffixed, located(file, self.labels))), suffixed)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from camshaft.core.errors import FileError, InputError
 from camshaft.core.phrases import first_few
 from camshaft.vision.adapter import Labels
+from camshaft.vision.classes import composed
 from camshaft.vision.coco import Annotation, Category, Coco, CocoImage
 from camshaft.vision.images import find_images, is_hidden
 from camshaft.vision.tasks.detection.class_maps import comparable
@@ -58,12 +59,12 @@ def read_kitti(image_folder: Path, label_folder: Path, names: Labels) -> Coco:
 def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path) -> list[Path | None]:
     """Each lies in `label_folder` as its image does in `image_folder`."""
     present = {
-        path.relative_to(label_folder).with_suffix(""): path
+        _stem(path, label_folder): path
         for path in sorted(label_folder.rglob("*.[tT][xX][tT]"))
         if not any(map(is_hidden, path.relative_to(label_folder).parts))
     }
     root = image_folder if image_folder.is_dir() else image_folder.parent
-    stems = [path.relative_to(root).with_suffix("") for path in images]
+    stems = [_stem(path, root) for path in images]
     if present.keys().isdisjoint(stems):
         raise FileError(
             f"There is no label file in {label_folder} for any image in {image_folder}.",
@@ -74,6 +75,10 @@ def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path)
     if orphans := sorted(present.keys() - set(stems)):
         log.warning("Not scored, as they have no image: the label files %s.", first_few(orphans))
     return [present.get(stem) for stem in stems]
+
+
+def _stem(path: Path, root: Path) -> str:
+    return composed(str(path.relative_to(root).with_suffix("")))
 
 
 def _objects(path: Path, known: Container[str]) -> Iterator[tuple[str, _Box]]:

@@ -14,7 +14,7 @@ from camshaft.core.errors import InputError
 from camshaft.vision.coco import Annotation, CocoImage
 from camshaft.vision.coco_scores import Rle, decode_mask, require_size, true_mask
 from camshaft.vision.geometry import Pair
-from camshaft.vision.inputs import unique_names
+from camshaft.vision.inputs import located, unique_names
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result
 from camshaft.vision.task import Metrics
@@ -22,7 +22,7 @@ from camshaft.vision.tasks.detection.reports import Reporter, Seen, write_coco_a
 from camshaft.vision.tasks.detection.task import ANNOTATIONS_FILE
 from camshaft.vision.tasks.grounding.detectors import Prompted, ReferringDino
 from camshaft.vision.tasks.grounding.task import write_copies
-from camshaft.vision.text import read_text
+from camshaft.vision.text import numbered_lines
 
 _HIT = 0.5
 
@@ -98,7 +98,7 @@ class Referring:
 
     def _located(self, written: str) -> Path:
         """An absolute path from another machine is looked for by its last part."""
-        path = self.image_folder / written
+        path = located(written, self.image_folder)
         return self.image_folder / path.name if Path(written).is_absolute() and not path.exists() else path
 
 
@@ -139,10 +139,9 @@ def _merged(masks: Sequence[Rle | None], size: Pair) -> Array:
 
 def _read_lines(path: Path, kind: type[_Line]) -> Iterator[_Line]:
     needed = "file_name, sentence.raw and annotations" if kind is _Answered else "image_path and expression"
-    for number, line in enumerate(read_text(path, "list of expressions").split("\n"), 1):
+    for number, line in numbered_lines(path, "list of expressions"):
         try:
-            if line.strip():
-                yield kind.model_validate(json.loads(line))
+            yield kind.model_validate(json.loads(line))
         except (json.JSONDecodeError, ValidationError):
             raise InputError(
                 f"Line {number} of {path} is not a JSON object with {needed}.",

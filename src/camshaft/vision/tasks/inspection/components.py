@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from camshaft.core.errors import InputError
+from camshaft.vision.classes import composed
 from camshaft.vision.images import is_hidden
+from camshaft.vision.inputs import located
 from camshaft.vision.samples import Sample
 from camshaft.vision.tables import read_csv
 
@@ -39,12 +41,12 @@ class Components:
         names_in = functools.cache(self._names_in)
         samples = []
         for index, row in enumerate(rows):
-            own, golden = (self.images / row[column].replace("\\", "/") for column in _COLUMNS[:2])
+            own, golden = (located(row[column], self.images) for column in _COLUMNS[:2])
             name = row["object_name"]
             present = names_in(golden) if goldens > 1 else []
-            chosen = sorted(present, key=lambda other: other != name)[:goldens] or [name]
+            chosen = sorted(present, key=lambda other: composed(other) != composed(name))[:goldens] or [name]
             parts = [(own, name), *((golden, other) for other in chosen)]
-            paths = (folder / f"{stem}{ending}" for folder, stem in parts for ending in self.endings)
+            paths = (located(stem + ending, folder) for folder, stem in parts for ending in self.endings)
             samples.append(Sample(tuple(paths), truth=index))
         return samples
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from camshaft.vision.images import find_images
-from camshaft.vision.inputs import listed_path
+from camshaft.vision.inputs import listed_path, located
 from camshaft.vision.text import read_lines
 
 
@@ -29,8 +29,8 @@ class CaptionedFolder:
         """In a tree like the images'; for a listed image, else at the top of the captions' folder."""
         root, name = self.captions or self.folder, image.stem + self.suffix
         below = image.parent.relative_to(self.folder) if image.parent.is_relative_to(self.folder) else ""
-        mirrored = root / below / name
-        return root / name if self.list_file and not mirrored.is_file() else mirrored
+        mirrored = located(str(Path(below, name)), root)
+        return located(name, root) if self.list_file and not mirrored.is_file() else mirrored
 
     def caption(self, image: Path) -> str:
         """Empty if there is none."""

@@ -15,12 +15,13 @@ from camshaft.core.errors import InputError
 from camshaft.vision.coco import Annotation, Category, Segment, read_coco
 from camshaft.vision.coco_scores import decode_mask, encode_mask, require_size, true_mask
 from camshaft.vision.images import find_images
+from camshaft.vision.inputs import located
 from camshaft.vision.masks import NO_CLASS, read_ids, read_segment_ids, require_same_size, translated
 from camshaft.vision.panoptic_scores import SegmentMap
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.tasks.segmentation.classes import Classes
 from camshaft.vision.tasks.segmentation.palette import Palette
-from camshaft.vision.text import read_text
+from camshaft.vision.text import numbered_lines
 
 _ADE_VOID = 255
 
@@ -51,13 +52,11 @@ class AdeList(Dataset):
 
     def __init__(self, path: Path, root: Path | None) -> None:
         self.samples: list[Sample] = []
-        for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path, "list of annotations")), 1):
-            if not line.strip():
-                continue
+        for number, line in numbered_lines(path, "list of annotations"):
             try:
                 record = json.loads(line)
-                image, mask = ((root or Path.cwd()) / record[key] for key in ("img", "segm"))
-            except (ValueError, KeyError, TypeError):
+                image, mask = (located(record[key], root or Path.cwd()) for key in ("img", "segm"))
+            except (ValueError, KeyError, TypeError, AttributeError):
                 raise InputError(
                     f"Line {number} of {path} does not name an image and its mask.",
                     'Write each line as {"img": "a.jpg", "segm": "a.png"}, or check dataset.val.type.',
@@ -150,7 +149,7 @@ class CocoPanoptic(CocoDataset):
 
     def _read(self, result: Result) -> tuple[Array, Sequence[Segment]]:
         (annotation,) = self.coco.annotations[result.sample.truth.id]
-        path, segments = self._masks / str(annotation.file_name), annotation.segments_info
+        path, segments = located(str(annotation.file_name), self._masks), annotation.segments_info
         ids = read_segment_ids(path)
         require_same_size(ids, path, result.geometry.original)
         if (strays := ids[~np.isin(ids, [0, *(segment.id for segment in segments)])]).size:
