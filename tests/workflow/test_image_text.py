@@ -217,3 +217,11 @@ def test_what_is_missing_or_ambiguous_is_named(clip):
     assert clip.run("inference", "~inference.text_file", "model.type=siglip")["images"] == 6
     with pytest.raises(OptionError, match="encodes images alone"):
         clip.run("evaluate", "model.type=siglip", "model.tokenizer=absent")
+
+
+def test_the_models_own_config_is_not_passed_over_when_it_is_damaged(clip):
+    Path("models/other_config.yaml").write_text("model: [")
+    check_results(clip.run_all("model.type=clip"))
+    Path("models/model_config.yaml").write_text("model:\n\ttype: siglip")
+    with pytest.raises(OptionError, match=r"Line 2 of .*model_config\.yaml"):
+        clip.run("gen_trt_engine", "model.type=clip")

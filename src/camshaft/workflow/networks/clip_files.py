@@ -9,6 +9,7 @@ from camshaft.core.errors import OptionError, UnsupportedError
 from camshaft.workflow.document import Document
 
 _HALF = re.compile(r"_(vision|text)$")
+_CONFIG = "_config.yaml"
 
 
 class Engines(NamedTuple):
@@ -42,7 +43,14 @@ def find_engines(path: Path) -> Engines:
 
 
 def find_config(models: Sequence[Path]) -> ExportConfig | None:
-    path = _near(models, "_config.yaml", lambda path: bool(Document(path).text_at("model.type")))
+    def suits(path: Path) -> bool:
+        document = Document(path)
+        # Passing over the model's own would leave its preprocessing to the spec's unread defaults.
+        if any(path.name == _base(model) + _CONFIG for model in models):
+            document.raise_problems()
+        return bool(document.text_at("model.type"))
+
+    path = _near(models, _CONFIG, suits)
     if path is None:
         return None
     document = Document(path)
