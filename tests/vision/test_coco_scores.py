@@ -116,3 +116,9 @@ def test_a_polygon_with_a_wild_point_is_refused(wild):
     assert decode_mask(mask(-20)).sum() == 8
     with pytest.raises(InputError, match="image 7 has no segmentation"):
         mask(wild)
+
+
+@pytest.mark.parametrize("counts", ["", "0n3", "not runs!", [70, -6]])
+def test_run_lengths_that_do_not_fill_the_image_are_refused(counts):
+    with pytest.raises(InputError, match="image 7 has no segmentation"):
+        true_mask(Annotation(image_id=7, segmentation={"size": [8, 8], "counts": counts}), (8, 8))

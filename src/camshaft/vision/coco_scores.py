@@ -130,10 +130,11 @@ def true_mask(item: Annotation, size: Pair) -> Rle:
             )
         if isinstance(shape, dict) and tuple(shape["size"]) == size:
             if isinstance(shape["counts"], str):
+                masks.decode(shape)  # Only this checks that the runs fill the image.
                 return shape
             if sum(shape["counts"]) == size[0] * size[1]:
                 return dict(masks.frPyObjects(shape, *size))
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RuntimeError):
         pass
     raise InputError(
         f"An annotation of image {item.image_id} has no segmentation for its size, {format_shape(size)}.",
