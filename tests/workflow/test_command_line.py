@@ -58,6 +58,7 @@ def test_options_and_overrides_come_in_any_order(network):
     ("network", "message"),
     [
         ("pointpillars", "pointpillars is not covered"),
+        ("yolo_v4", "yolo_v4 is not covered"),
         ("classification_pyt", "Did you mean evaluate.batch_size?"),
     ],
 )
@@ -77,6 +78,13 @@ def test_a_wrong_flag_is_wrong_usage(project, flag, message):
     assert finished.returncode == 2
     assert message in finished.stderr
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize("flags", ["-m a.onnx -k key --engine_file a.engine", "-e spec.txt", "--help"])
+def test_the_tf1_generation_is_refused_by_name_whatever_follows(workspace, flags):
+    Path("spec.txt").write_text('random_seed: 42\nssd_config {\n  arch: "resnet"\n}\n')
+    result = CliRunner().invoke(app, ["ssd", "gen_trt_engine", *flags.split()])
+    assert "The network ssd is not covered" in str(result.exception)
 
 
 def test_a_spec_builds_for_a_gpu_that_is_elsewhere(project):

@@ -13,7 +13,7 @@ import typer
 from camshaft.compiler.targets import find_target
 from camshaft.core.errors import Error, OptionError
 from camshaft.runtime.devices import canonical
-from camshaft.workflow.names import ANY_NETWORK, Action
+from camshaft.workflow.names import ANY_NETWORK, TF1_NETWORKS, Action
 from camshaft.workflow.networks.table import DEFAULT_NETWORK, NAMES, find_network
 
 _SUMMARIES = {
@@ -48,9 +48,24 @@ DryRun = Annotated[
 def register(app: typer.Typer) -> None:
     _add_actions(app, None)
     for name in (*NAMES, ANY_NETWORK):
+        if name in TF1_NETWORKS:
+            _add_refusal(app, name)
+            continue
         group = typer.Typer(help=f"The spec-driven actions for {name}.", no_args_is_help=True)
         _add_actions(group, None if name == ANY_NETWORK else name)
         app.add_typer(group, name=name, hidden=True)
+
+
+def _add_refusal(app: typer.Typer, network: str) -> None:
+    """Whatever follows the name, since a complaint about its flags or its spec would hide the real cause."""
+    anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+    @app.command(network, hidden=True, add_help_option=False, context_settings=anything)
+    def refuse() -> None:
+        from camshaft.workflow.results import verdict_logged
+
+        with verdict_logged():
+            find_network(network)
 
 
 def _add_actions(app: typer.Typer, network: str | None) -> None:

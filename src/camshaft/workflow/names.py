@@ -17,11 +17,16 @@ class Action(enum.StrEnum):
 ANY_NETWORK = "model_agnostic"
 """TAO's word for leaving the network to the spec."""
 
+TF1_NETWORKS = (
+    *("classification_tf1", "multitask_classification", "efficientdet_tf1", "detectnet_v2", "faster_rcnn"),
+    *("retinanet", "ssd", "dssd", "yolo_v3", "yolo_v4", "yolo_v4_tiny", "unet", "mask_rcnn", "lprnet"),
+)
+"""They take flags and protobuf text, not YAML."""
+
 TAO_NETWORKS = (
-    *("classification_pyt", "classification_tf2", "classification_tf1", "multitask_classification"),
-    *("dino", "deformable_detr", "rtdetr", "efficientdet_tf2", "efficientdet_tf1", "detectnet_v2"),
-    *("faster_rcnn", "retinanet", "ssd", "dssd", "yolo_v3", "yolo_v4", "yolo_v4_tiny"),
-    *("grounding_dino", "mask_grounding_dino", "segformer", "mask2former", "oneformer", "unet", "mask_rcnn"),
-    *("visual_changenet", "optical_inspection", "ocdnet", "ocrnet", "lprnet"),
+    *("classification_pyt", "classification_tf2", "dino", "deformable_detr", "rtdetr", "efficientdet_tf2"),
+    *("grounding_dino", "mask_grounding_dino", "segformer", "mask2former", "oneformer"),
+    *("visual_changenet", "optical_inspection", "ocdnet", "ocrnet"),
     *("ml_recog", "clip", "video_clip", "mae", "nvdinov2", "depth_net", "centerpose", "pointpillars"),
+    *TF1_NETWORKS,
 )
