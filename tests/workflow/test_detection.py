@@ -207,6 +207,12 @@ def test_videos_shared_names_and_damaged_images(dino):
     assert (metrics["AP"], metrics["images"], metrics["unreadable_images"]) == pytest.approx((1, 3, 1))
 
 
+def test_a_second_run_does_not_take_the_first_ones_pictures_for_images(dino):
+    assert [dino.run("inference", "results_dir=images/out")["images"] for _ in range(2)] == [4, 4]
+    pictures = "dataset.infer_data_sources.image_dir=images/out/trt_inference/images_annotated"
+    assert dino.run("inference", pictures)["images"] == 4
+
+
 def test_labels_with_no_name(workspace, caplog):
     prepare(workspace, "dino")
     workspace.run("gen_trt_engine", "dataset.test_data_sources.json_file=elsewhere.json")

@@ -1,5 +1,6 @@
 """What `inference` is pointed at, as samples whose output files cannot overwrite each other."""
 
+import logging
 import os
 import unicodedata
 from collections import Counter
@@ -12,8 +13,11 @@ from camshaft.vision.images import find_images
 from camshaft.vision.samples import Sample
 from camshaft.vision.text import read_lines
 
+log = logging.getLogger(__name__)
+
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
+_RESULTS = {"trt_evaluate", "trt_inference"}
 _FORMS: Final = ("NFC", "NFD")
 _LONGEST_NAME = 200  # In bytes, leaving room for a number and a suffix.
 
@@ -76,13 +80,26 @@ def _is_video(path: Path) -> bool:
 
 def _files_at(location: Path) -> list[Path]:
     if location.suffix.lower() not in LIST_SUFFIXES or not location.is_file():
-        return find_images(location)
+        return _images_in(location)
     lines = [line for line in read_lines(location, "list of images") if not line.startswith("#")]
     if not lines:
         raise InputError(f"The list of images {location} is empty.", "Give a path on each line.")
     paths = (listed_path(line, location.parent) for line in lines)
     # A file that is absent stays on the list, to be named and counted like any other that is unreadable.
-    return [file for path in paths for file in (find_images(path) if os.path.isdir(path) else [path])]  # noqa: PTH112
+    return [file for path in paths for file in (_images_in(path) if os.path.isdir(path) else [path])]  # noqa: PTH112
+
+
+def _images_in(location: Path) -> list[Path]:
+    """Less the pictures that an earlier run wrote, where the results lie below the images' folder."""
+    images = find_images(location)
+    below = {image.parent for image in images} - {location.parent}
+    results = {f for f in below if _RESULTS & set(f.relative_to(location).parts)}
+    kept = [image for image in images if image.parent not in results]
+    if kept and results:
+        log.info(
+            "Passing over %d pictures from earlier runs, as in %s.", len(images) - len(kept), min(results)
+        )
+    return kept or images
 
 
 def listed_path(line: str, folder: Path) -> Path:
