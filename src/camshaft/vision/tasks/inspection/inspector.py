@@ -100,19 +100,19 @@ def score_of(result: Result) -> float:
     first, *others = (result.outputs[name].astype(np.float64).ravel() for name in result.outputs.names)
     shapes = _shapes(result)
     if len(others) == 1 and shapes[0] == shapes[1]:
-        score = np.linalg.norm(first - others[0])
+        score = float(np.linalg.norm(first - others[0]))
     elif gives_probabilities(shapes):
-        score = sigmoid(first[1] - first[0])
+        score = float(sigmoid(first[1] - first[0]))
     elif not others and first.size == 1:
-        score = first[0]
+        score = float(first[0])
     else:
         found = ", ".join(format_shape(("N", *shape)) for shape in shapes)
         raise ModelError(
             f"An inspection network gives two embeddings, two logits or a distance; the model gives {found}.",
             "Check the model and the network's name. For maps of change, use visual_changenet task=segment.",
         )
-    result.require_finite(float(score))
-    return float(score)
+    result.require_finite(score)
+    return score
 
 
 def _shapes(result: Result) -> list[tuple[int, ...]]:
