@@ -10,6 +10,7 @@ from PIL import Image
 from camshaft.core.errors import InputError, ModelError, OptionError
 from camshaft.vision.coco import read_coco
 from camshaft.vision.coco_scores import FIGURES
+from camshaft.vision.inputs import Inputs
 from tests.vision.coco_oracle import oracle_scores
 from tests.workflow import detectors
 from tests.workflow.detectors import NAMES, SCENES, expected_labels, read_result, write_scenes, written_labels
@@ -209,8 +210,7 @@ def test_videos_shared_names_and_damaged_images(dino):
 
 def test_a_second_run_does_not_take_the_first_ones_pictures_for_images(dino):
     assert [dino.run("inference", "results_dir=images/out")["images"] for _ in range(2)] == [4, 4]
-    pictures = "dataset.infer_data_sources.image_dir=images/out/trt_inference/images_annotated"
-    assert dino.run("inference", pictures)["images"] == 4
+    assert len(Inputs(Path("images/out/trt_inference/images_annotated")).files) == 4
 
 
 def test_labels_with_no_name(workspace, caplog):
