@@ -10,6 +10,7 @@ from PIL import Image
 from camshaft.core.errors import InputError, ModelError, OptionError
 from camshaft.vision.coco import read_coco
 from camshaft.vision.coco_scores import FIGURES
+from camshaft.vision.inputs import Inputs
 from tests.vision.coco_oracle import oracle_scores
 from tests.workflow import detectors
 from tests.workflow.detectors import NAMES, SCENES, expected_labels, read_result, write_scenes, written_labels
@@ -152,6 +153,13 @@ def test_kitti_labels_score_as_the_same_truth_in_coco_does(workspace, network):
     assert [ours[name] for name in FIGURES] == [expected[name] for name in FIGURES]
 
 
+@pytest.mark.parametrize("truth", [(), KITTI])
+def test_images_that_came_from_a_mac_meet_their_truth(dino, truth):
+    Path("images/\u00e9").rename("images/e\u0301")
+    metrics = dino.run("evaluate", *truth)
+    assert (metrics["AP"], metrics["images"]) == pytest.approx((1, 4))
+
+
 def test_what_inference_writes_serves_as_ground_truth(dino):
     dino.run("inference", "dataset.infer_data_sources.image_dir=[images/wide.png,images/empty.bmp]")
     coco = read_coco(Path("results/trt_inference/coco_annotations.json"))
@@ -198,6 +206,11 @@ def test_videos_shared_names_and_damaged_images(dino):
     assert Path("results/trt_inference/images_annotated/clip/000000.jpg").exists()
     metrics = dino.run("evaluate")
     assert (metrics["AP"], metrics["images"], metrics["unreadable_images"]) == pytest.approx((1, 3, 1))
+
+
+def test_a_second_run_does_not_take_the_first_ones_pictures_for_images(dino):
+    assert [dino.run("inference", "results_dir=images/out")["images"] for _ in range(2)] == [4, 4]
+    assert len(Inputs(Path("images/out/trt_inference/images_annotated")).files) == 4
 
 
 def test_labels_with_no_name(workspace, caplog):

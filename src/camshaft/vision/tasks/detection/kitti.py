@@ -3,12 +3,13 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from camshaft.core.errors import FileError, InputError
 from camshaft.core.phrases import first_few
 from camshaft.vision.adapter import Labels
+from camshaft.vision.classes import composed
 from camshaft.vision.coco import Annotation, Category, Coco, CocoImage
 from camshaft.vision.images import find_images, is_hidden
 from camshaft.vision.tasks.detection.class_maps import comparable
@@ -40,7 +41,7 @@ def read_kitti(image_folder: Path, label_folder: Path, names: Labels) -> Coco:
     annotations: dict[int | str, list[Annotation]] = {image.id: [] for image in images}
     strangers = Counter[str]()
     for image, file in zip(images, _label_files(paths, image_folder, label_folder), strict=True):
-        for name, box in _objects(file) if file else ():
+        for name, box in _objects(file, ids) if file else ():
             key = comparable(name)
             strangers.update([] if key in ids else [name])
             annotations[image.id] += [
@@ -58,12 +59,12 @@ def read_kitti(image_folder: Path, label_folder: Path, names: Labels) -> Coco:
 def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path) -> list[Path | None]:
     """Each lies in `label_folder` as its image does in `image_folder`."""
     present = {
-        path.relative_to(label_folder).with_suffix(""): path
+        _stem(path, label_folder): path
         for path in sorted(label_folder.rglob("*.[tT][xX][tT]"))
         if not any(map(is_hidden, path.relative_to(label_folder).parts))
     }
     root = image_folder if image_folder.is_dir() else image_folder.parent
-    stems = [path.relative_to(root).with_suffix("") for path in images]
+    stems = [_stem(path, root) for path in images]
     if present.keys().isdisjoint(stems):
         raise FileError(
             f"There is no label file in {label_folder} for any image in {image_folder}.",
@@ -76,13 +77,21 @@ def _label_files(images: Sequence[Path], image_folder: Path, label_folder: Path)
     return [present.get(stem) for stem in stems]
 
 
-def _objects(path: Path) -> Iterator[tuple[str, _Box]]:
+def _stem(path: Path, root: Path) -> str:
+    return composed(str(path.relative_to(root).with_suffix("")))
+
+
+def _objects(path: Path, known: Container[str]) -> Iterator[tuple[str, _Box]]:
     """Each one's class, and its left, top, width and height."""
     for number, line in enumerate(read_text(path, "label file").splitlines(), 1):
         if not (fields := line.split()):
             continue
         # A name may hold spaces, so it ends where the numbers begin.
         start = 1 + max((place for place, text in enumerate(fields) if not _is_number(text)), default=0)
+        # Or it ends in a number, as `class 2` does, which would shift the box by one place.
+        for end in (len(fields) - _NUMBERS, len(fields) - _NUMBERS - 1):
+            if end > start and comparable(" ".join(fields[:end])) in known:
+                start = end
         numbers = [float(text) for text in fields[start:]]
         subject = f"Line {number} of the label file {path}"
         if len(numbers) not in (_NUMBERS, _NUMBERS + 1):
