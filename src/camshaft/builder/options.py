@@ -10,7 +10,7 @@ from typing import Any
 from camshaft.builder.profiles import ShapeChoices
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import OptionError
-from camshaft.core.files import PathLike
+from camshaft.core.files import PathLike, as_path
 from camshaft.engine.contents import Contents
 from camshaft.precision.calibration.methods import AUTOMATIC, methods_named
 from camshaft.precision.modes import find_precision
@@ -54,6 +54,9 @@ class BuildOptions:
         parse_overrides(self.layers_precision)
         methods_named(self.calibration_method)
         self._check_budget()
+        for subject, path in (("timing", self.timing_cache), ("calibration", self.calibration_cache)):
+            if path is not None:
+                as_path(path, f"the {subject} cache")
         if not isinstance(self.workspace_bytes, int) or self.workspace_bytes < 0:
             raise OptionError(
                 f"The workspace cannot be {self.workspace_bytes!r} bytes.", "Give a whole number, 0 or more."

@@ -1,6 +1,7 @@
 """Where an image lies in a network's input, and the way from the network's coordinates back to its own."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -40,6 +41,14 @@ class Geometry:
             for start, extent, room in zip(self.corner, self.resized, self.canvas, strict=True)
         )
         return rows, columns
+
+    def has_channels_last(self, shape: Sequence[int]) -> bool:
+        """Whether maps of `shape` have the input's proportions only if read as height x width x classes."""
+
+        def fits(height: int, width: int) -> bool:
+            return abs(height * self.canvas[1] - width * self.canvas[0]) <= max(self.canvas)
+
+        return fits(*shape[:2]) and not fits(*shape[1:])
 
     def points_to_original(self, points: npt.ArrayLike, *, normalised: bool = False) -> Array:
         """[..., (x, y)] in the input's pixels, or in fractions of the input, clipped to the image."""

@@ -4,6 +4,8 @@ import contextlib
 import io
 import logging
 import os
+import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -29,6 +31,9 @@ _TURNS_BACK = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
+# An orientation of 2 to 8, in either byte order. Parsing the whole block would take longer than decoding.
+_TURNING_TAG = re.compile(rb"\x01\x12\0\x03\0\0\0\x01\0[\x02-\x08]|\x12\x01\x03\0\x01\0\0\0[\x02-\x08]")
+_warned_of_rotation = threading.Event()
 
 Mode = Literal["RGB", "L"]
 
@@ -94,6 +99,17 @@ def read_values(path: Path) -> Array:
         return np.array(image)
 
 
+def note_rotation(path: Path, exif: bytes) -> None:
+    """Warns of the first file that a viewer would show turned, since labels may have been drawn that way."""
+    if not _warned_of_rotation.is_set() and _TURNING_TAG.search(exif):
+        _warned_of_rotation.set()
+        log.warning(
+            "%s has an EXIF rotation. Images are read as they are stored, as in training: if labels were "
+            "drawn on upright ones, save the images upright.",
+            path,
+        )
+
+
 def converted(image: Image.Image, mode: Mode) -> Image.Image:
     return image if image.mode == mode else _to_8_bits(image).convert(mode)
 
@@ -105,6 +121,8 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
             image = Image.open(stream, formats=_FORMATS)
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
             image.load()
+        if isinstance(exif := image.info.get("exif"), bytes):
+            note_rotation(path, exif)
         yield image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
     except UnidentifiedImageError as error:
         raise UnreadableImageError(path, "it is empty, or not an image in a supported format") from error

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import InputError, OptionError
+from camshaft.core.errors import InputError, ModelError, OptionError
 from camshaft.core.phrases import first_few
+from camshaft.core.shapes import format_shape
 from camshaft.vision.geometry import Geometry
 from camshaft.vision.images import read_image, read_values
 from camshaft.vision.samples import Result
@@ -39,6 +40,11 @@ def best_classes(scores: Array, geometry: Geometry) -> Array:
 
     The scores are enlarged, not the ids, and one class at a time: all of them can take gigabytes.
     """
+    if geometry.has_channels_last(scores.shape):
+        raise ModelError(
+            f"The model's scores are {format_shape(scores.shape)} for each image, with the classes last.",
+            "Export it with scores of batch x classes x height x width, or with a final ArgMax.",
+        )
     best = np.full(geometry.original, -np.inf, np.float32)
     ids = np.zeros(geometry.original, np.int32)
     for index, plane in enumerate(scores):

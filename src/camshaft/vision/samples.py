@@ -99,9 +99,10 @@ class Result:
     def geometry(self) -> Geometry:
         return self.geometries[0]
 
-    def require_finite(self, values: Array | float) -> None:
+    def require_finite(self, values: Array | float, output: str | None = None) -> None:
         if not np.isfinite(values).all():
+            subject = f"output {output} for {self.sample} is" if output else f"outputs for {self.sample} are"
             raise InputError(
-                f"The engine's outputs for {self.sample} are not finite.",
+                f"The engine's {subject} not finite.",
                 "Check the preprocessing recipe; if the engine is FP16, build it as FP32.",
             )

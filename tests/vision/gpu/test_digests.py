@@ -91,6 +91,7 @@ def test_class_maps_at_each_images_own_size(device, resize):
         (DETECTORS["yolov8"], {"scale": 0.05}, ModelError, "not all probabilities"),
         ((Segmenter(), [(3, 16, 12)]), {"scale": 1e38}, InputError, "not finite"),
         ((Segmenter(), [(3, 16, 12)]), {"resize": "shorter_side"}, OptionError, "crops"),
+        ((Segmenter(), [(16, 16, 3)]), {}, ModelError, "classes last"),
     ],
 )
 def test_unsound_outputs_get_the_cpus_error(device, case, settings, error, message):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from camshaft.vision import images
 from camshaft.vision.adapter import Adapter
 from camshaft.vision.gpu import jpeg
 from camshaft.vision.samples import Sample
@@ -17,9 +18,9 @@ def encoded(mode="RGB", kind="JPEG", size=(67, 45), **options):
     return stream.getvalue()
 
 
-def turned():
+def turned(orientation=6):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
+    exif[ExifTags.Base.Orientation] = orientation
     return encoded(exif=exif)
 
 
@@ -60,6 +61,14 @@ def test_only_whole_and_ordinary_files_go_to_the_gpu(tmp_path):
     (tmp_path / "folder.jpg").mkdir()
     others = [*written(tmp_path, UNUSUAL | DAMAGED), tmp_path / "absent.jpg", tmp_path / "folder.jpg"]
     assert [path.name for path in others if jpeg.read_plain_jpeg(path)] == []
+
+
+@pytest.mark.parametrize("read", [jpeg.read_plain_jpeg, lambda path: images.read_image(path, "RGB")])
+def test_either_reader_warns_once_of_a_rotation(tmp_path, read, caplog):
+    images._warned_of_rotation.clear()
+    for path in written(tmp_path, {"upright.jpg": turned(1), "first.jpg": turned(), "second.jpg": turned()}):
+        read(path)
+    assert [record.args[0].name for record in caplog.records] == ["first.jpg"]
 
 
 def test_no_cut_of_a_file_is_taken_for_whole(tmp_path):

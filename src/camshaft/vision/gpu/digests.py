@@ -131,8 +131,10 @@ def own_ids(digest: Outputs, geometry: Geometry) -> Array:
     return digest["ids"][: geometry.original[0], : geometry.original[1]].astype(np.int32)
 
 
-def _places_of_pixels(geometries: Sequence[Geometry], _: Sequence[int]) -> dict[str, Array] | None:
+def _places_of_pixels(geometries: Sequence[Geometry], shape: Sequence[int]) -> dict[str, Array] | None:
     """Where the centres of each image's rows and columns lie, as fractions of the input."""
+    if geometries[0].has_channels_last(shape[1:]):
+        return None
     original, resized, corner, canvas = (
         np.array([getattr(geometry, name) for geometry in geometries])
         for name in ("original", "resized", "corner", "canvas")

@@ -12,13 +12,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from camshaft.runtime.cuda.driver import Gpu, Stream
+from camshaft.vision.images import note_rotation
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".jpg", ".jpeg")
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _FRAMES = range(0xC0, 0xC3)  # Baseline, extended and progressive.
-_SCAN, _ADOBE = 0xDA, 0xEE
+_SCAN, _EXIF, _ADOBE = 0xDA, 0xE1, 0xEE
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
 _SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")  # Grey, 4:4:4, 4:2:2 and 4:2:0.
@@ -45,18 +46,20 @@ def read_plain_jpeg(path: Path) -> Jpeg | None:
             content = os.read(descriptor, os.fstat(descriptor).st_size)
         finally:
             os.close(descriptor)
-        return _plain(content)
+        return _plain(path, content)
     except (OSError, ValueError, struct.error):
         return None
 
 
-def _plain(content: bytes) -> Jpeg | None:
+def _plain(path: Path, content: bytes) -> Jpeg | None:
     found, at, marker = None, len(_START), 0
     while marker != _SCAN:
         lead, marker, length = _SEGMENT.unpack_from(content, at)
         body, at = at + _SEGMENT.size, at + 2 + length
         if lead != 0xFF or (marker == _ADOBE and content[body + 11 : body + 12] != b"\x01"):
             return None
+        if marker == _EXIF:
+            note_rotation(path, content[body:at])
         if marker in _FRAMES:
             bits, height, width, _ = _FRAME.unpack_from(content, body)
             components = content[body + _FRAME.size : at]

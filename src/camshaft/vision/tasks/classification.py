@@ -21,9 +21,9 @@ from camshaft.vision.images import image_folders
 from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, Sample
+from camshaft.vision.scores import best_first
 from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
-from camshaft.vision.tasks.detection.boxes import best_first
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,7 @@ import numpy as np
 
 from camshaft.core.dtypes import Array
 from camshaft.vision.coco_scores import Rle
-from camshaft.vision.scores import best_first, sigmoid
-
-__all__ = ["Found", "best_first", "best_pairs", "corners", "sigmoid", "suppress"]
+from camshaft.vision.scores import best_first
 
 
 @dataclass(frozen=True)

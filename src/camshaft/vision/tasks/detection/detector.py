@@ -3,10 +3,10 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import ModelError
@@ -15,9 +15,9 @@ from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction
 from camshaft.vision.coco_scores import Rle, decode_mask
 from camshaft.vision.samples import Result
+from camshaft.vision.scores import Fraction
 from camshaft.vision.tasks.detection.boxes import Found
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Pattern = tuple[int | str, ...]
 """An output's shape with no batch axis: a number for a fixed size, a word for any."""
 
@@ -98,7 +98,7 @@ class Detector(Adapter):
             value = result.outputs[name].astype(np.float32, copy=False)
             self._require_fit(name, value.shape, pattern)
             # A logit of minus infinity is how a network rules a class out.
-            result.require_finite(value.max(initial=0) if "logits" in role else value)
+            result.require_finite(value.max(initial=0) if "logits" in role else value, name)
             values.append(value)
         return values
 

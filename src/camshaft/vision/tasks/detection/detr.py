@@ -10,7 +10,8 @@ from camshaft.engine.contents import TensorInfo
 from camshaft.vision.geometry import Geometry
 from camshaft.vision.gpu.digests import Digest, sample_shape
 from camshaft.vision.samples import Result, Sample
-from camshaft.vision.tasks.detection.boxes import Found, best_first, best_pairs, corners, sigmoid
+from camshaft.vision.scores import best_first, sigmoid
+from camshaft.vision.tasks.detection.boxes import Found, best_pairs, corners
 from camshaft.vision.tasks.detection.detector import Detector, Pattern
 from camshaft.vision.tasks.detection.digests import CANDIDATES, best_queries
 

@@ -14,9 +14,10 @@ from camshaft.engine.contents import TensorInfo
 from camshaft.vision.geometry import Geometry, Pair
 from camshaft.vision.gpu.digests import LARGEST, Digest, sample_shape
 from camshaft.vision.samples import Outputs, Result
+from camshaft.vision.scores import Fraction
 from camshaft.vision.tasks.detection import digests
 from camshaft.vision.tasks.detection.boxes import Found, corners, suppress
-from camshaft.vision.tasks.detection.detector import Detector, Fraction, Pattern
+from camshaft.vision.tasks.detection.detector import Detector, Pattern
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 _ROUNDING = 0.05  # What low precision may add to a probability.

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from camshaft.core.dtypes import Array, DType
-from camshaft.core.errors import ModelError, OptionError
+from camshaft.core.errors import ModelError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
 from camshaft.vision.adapter import Adapter, Labels, Prediction, may_take_images, wrong_inputs
 from camshaft.vision.geometry import Geometry
 from camshaft.vision.gpu.digests import Digest, best_class_map, own_ids
-from camshaft.vision.masks import best_classes, enlarged
+from camshaft.vision.masks import best_classes, enlarged, require_uncropped
 from camshaft.vision.recipe import AnyCase
 from camshaft.vision.samples import Result, Sample
+from camshaft.vision.scores import Fraction, best_first, sigmoid
 from camshaft.vision.tasks.segmentation.predictions import (
     INSIDE,
     InstancePrediction,
@@ -27,7 +28,6 @@ from camshaft.vision.tasks.segmentation.predictions import (
 )
 
 Mode = Annotated[Literal["semantic", "instance", "panoptic"], AnyCase]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 # "The task is ..." in CLIP's vocabulary. With only three sentences to say, no tokenizer need be fetched.
 _START, _END = 49406, 49407
@@ -74,20 +74,16 @@ class Segmenter(Adapter):
         outputs = {name: result.outputs[name] for name in result.outputs.names}
         for values in outputs.values():
             result.require_finite(values)
-        if np.greater(result.geometry.resized, result.geometry.canvas).any():
-            raise OptionError(
-                f"The recipe crops {result.sample}, so some of its pixels would have no prediction.",
-                "Set preprocess.resize to stretch or letterbox, with no preprocess.size.",
-            )
+        require_uncropped(result)
         return self.mode_of([TensorInfo(k, DType.of(v.dtype), (1, *v.shape)) for k, v in outputs.items()])
 
 
 class QuerySegmenter(Segmenter):
     """A network that proposes a fixed number of masks, each with a class."""
 
-    threshold: Share = 0.4
+    threshold: Fraction = 0.4
     """The least score of an instance or a segment."""
-    overlap_threshold: Share = 0.5
+    overlap_threshold: Fraction = 0.5
     stuff: tuple[NonNegativeInt, ...] = ()
     """The classes that are not counted, such as sky: each has one segment an image, and no instances."""
 
@@ -177,28 +173,23 @@ class OneFormerSegmenter(QuerySegmenter):
             return self.instances(result, self._best_pairs(chances[:, :-1], masks, result), labels)
         if self.mode == "panoptic":
             return self.panoptic(result, self._objects(chances, masks, result), labels)
-        scores = np.tensordot(chances[:, :-1].T, _sigmoid(masks), 1)
+        scores = np.tensordot(chances[:, :-1].T, sigmoid(masks), 1)
         return SemanticPrediction(str(result.sample), best_classes(scores, result.geometry), labels)
 
     def _best_pairs(self, chances: Array, masks: Array, result: Result) -> Iterator[Query]:
         """Of a query and a class. Each score is weighed by how sure its mask is."""
-        best = np.argsort(-chances, axis=None, kind="stable")[: self.top_k]
+        best = best_first(chances.ravel(), self.top_k)
         for query, index in zip(*np.unravel_index(best, chances.shape), strict=True):
             if chances[query, index] < self.threshold:
                 return
-            probabilities = _sigmoid(enlarged(masks[query], result.geometry))
+            probabilities = sigmoid(enlarged(masks[query], result.geometry))
             if (inside := probabilities[probabilities >= INSIDE]).size:
                 yield Query(int(index), float(chances[query, index] * inside.mean()), probabilities)
 
     def _objects(self, chances: Array, masks: Array, result: Result) -> Iterator[Query]:
         for row, mask in zip(chances, masks, strict=True):
             if row.argmax() < len(row) - 1 and row.max() >= self.threshold:
-                yield Query(int(row.argmax()), float(row.max()), _sigmoid(enlarged(mask, result.geometry)))
-
-
-def _sigmoid(logits: Array) -> Array:
-    probabilities: Array = (1 + np.tanh(logits / 2)) / 2  # This form cannot overflow.
-    return probabilities
+                yield Query(int(row.argmax()), float(row.max()), sigmoid(enlarged(mask, result.geometry)))
 
 
 def _extent(tensor: TensorInfo, axis: int) -> int | None:
