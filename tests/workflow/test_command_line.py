@@ -158,7 +158,7 @@ def test_both_data_paths_score_resnet18_alike(shared, resnet18, tmp_path):
     common = ["-e", EXAMPLES / "resnet18.yaml", f"results_dir={tmp_path}", f"dataset.root_dir={tmp_path}"]
     assert camshaft("gen_trt_engine", *common, f"gen_trt_engine.onnx_file={resnet18}").returncode == 0
     runs = [camshaft("evaluate", *common, f"evaluate.data_path={path}") for path in ("auto", "cpu")]
-    assert ["nvidia" in run.imported for run in runs] == [True, False]
+    assert ["prepared on the GPU" in run.stderr for run in runs] == [True, False]
     assert "on the CPU" not in runs[0].stderr
     on_gpu, on_cpu = (round(400 * json.loads(run.stdout)["top_1_accuracy"]) for run in runs)
     print(f"\n{on_gpu} of 400 with the data path on the GPU, {on_cpu} on the CPU")

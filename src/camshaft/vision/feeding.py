@@ -97,7 +97,7 @@ class Feeder:
         with contextlib.closing(in_parallel(self._row, samples, self.batch_size + thread_count())) as jobs:
             for job in jobs:
                 with self.noting_unreadable():
-                    row = job.result()
+                    row = job()
                     if rows and row.sizes != rows[0].sizes:
                         yield self._stack(rows)
                         rows = []

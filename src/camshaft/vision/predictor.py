@@ -1,7 +1,6 @@
 """Samples through a network: the next are read, and the last are finished, while it runs."""
 
 import contextlib
-import functools
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -64,12 +63,11 @@ class Predictor:
             contextlib.closing(feeder.batches(samples)) as batches,
             contextlib.closing(prefetched(map(self._ran, batches))) as ran,
         ):
-            results = self._results(ran, advance)
-            with contextlib.closing(in_parallel(work, results, feeder.batch_size + thread_count())) as jobs:
-                in_place = (functools.partial(work, result) for result in results)
-                for outcome in in_place if quick else (job.result for job in jobs):
+            results, ahead = self._results(ran, advance), 0 if quick else feeder.batch_size + thread_count()
+            with contextlib.closing(in_parallel(work, results, ahead, lambda _: quick)) as jobs:
+                for job in jobs:
                     with feeder.noting_unreadable():
-                        had_image, finished = outcome()
+                        had_image, finished = job()
                         self.images += had_image
                         done += 1
                         yield finished

@@ -14,7 +14,7 @@ from camshaft.core.dtypes import NUMERIC, Array, DType
 from camshaft.core.errors import InputError
 from camshaft.core.shapes import format_shape
 from camshaft.runtime.cuda.driver import LEGACY_STREAM, Stream
-from camshaft.runtime.cuda.pool import Lease
+from camshaft.runtime.cuda.pool import Lease, Pool, rounded_up
 
 _CUDA = 2
 _CUDA_MANAGED = 13
@@ -67,6 +67,12 @@ class OutputTensor(DeviceTensor):
         super().__init__(lease.block.memory.address, shape, dtype, lease)
         self._type = _TYPE_OF[dtype]
         self._block = lease.block
+
+    @classmethod
+    def holding(cls, array: Array, name: str, pool: Pool) -> OutputTensor:
+        lease = pool.lease(name, rounded_up(array.nbytes))
+        pool.stream.upload(lease.block.memory.address, array)
+        return cls(lease, array.shape, DType.of(array.dtype))
 
     def __repr__(self) -> str:
         return (

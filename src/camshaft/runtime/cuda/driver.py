@@ -32,6 +32,14 @@ _EVENT_DEFAULT = 0
 _EVENT_DISABLE_TIMING = 2
 
 
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.entered: list[Gpu] = []
+
+
+_thread = _ThreadState()
+
+
 def gpus() -> list[Gpu]:
     """The GPUs that this process can use. Empty without a driver; `library.bindings()` says why."""
     return list(_discover())
@@ -70,10 +78,15 @@ class Gpu:
 
     def __enter__(self) -> None:
         """Make this the calling thread's GPU for the block."""
-        library.call("cuCtxPushCurrent", self._context)
+        entered = _thread.entered
+        if entered[-1:] != [self]:
+            library.call("cuCtxPushCurrent", self._context)
+        entered.append(self)
 
     def __exit__(self, *_: object) -> None:
-        bindings().cuCtxPopCurrent()
+        _thread.entered.pop()
+        if _thread.entered[-1:] != [self]:
+            bindings().cuCtxPopCurrent()
 
     def call(self, name: str, *arguments: Any) -> Any:
         with self:

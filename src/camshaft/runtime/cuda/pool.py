@@ -8,6 +8,11 @@ from camshaft.runtime.cuda.driver import LEGACY_STREAM, Memory, Stream
 _SPARES_PER_SIZE = 4
 
 
+def rounded_up(nbytes: int) -> int:
+    """One of a few sizes, so that changing shapes seldom allocate."""
+    return 1 << (nbytes - 1).bit_length()
+
+
 @dataclass(eq=False)
 class Block:
     memory: Memory
@@ -30,20 +35,20 @@ class Lease:
 
 class Pool:
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+        self.stream = stream
         self._spares: dict[tuple[str, int], list[Block]] = defaultdict(list)
 
     def lease(self, name: str, capacity: int) -> Lease:
         """A block that the pool's stream may write output `name` to."""
         spares = self._spares[name, capacity]
         if not spares:
-            return Lease(Block(self._stream.gpu.allocate(capacity)), spares)
+            return Lease(Block(self.stream.gpu.allocate(capacity)), spares)
         block = spares.pop()
         if block.readers == {LEGACY_STREAM}:
-            self._stream.wait_for_default_stream()
+            self.stream.wait_for_default_stream()
         elif block.readers:
             # Another library's stream may have been destroyed since, so its handle is not safe to use.
-            self._stream.gpu.synchronize()
+            self.stream.gpu.synchronize()
         block.readers.clear()
         return Lease(block, spares)
 

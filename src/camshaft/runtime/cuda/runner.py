@@ -18,7 +18,7 @@ from camshaft.runtime.cuda.driver import Gpu
 from camshaft.runtime.cuda.machine import Addresses, CudaMachine, Workspace
 from camshaft.runtime.cuda.pool import Pool
 from camshaft.runtime.cuda.resident import Resident
-from camshaft.runtime.cuda.transfers import PortBuffer, capacity_for, rounded_up
+from camshaft.runtime.cuda.transfers import PortBuffer, capacity_for
 from camshaft.runtime.execution import SizedPlan
 from camshaft.runtime.sharing import shared
 
@@ -52,7 +52,7 @@ class CudaRunner:
         """The finished outputs: on the GPU if any input is, else NumPy arrays."""
         sized = self._sized(profile, frozenset(sizes.items()))
         on_gpu = any(isinstance(tensor, DeviceTensor) for tensor in inputs.values())
-        with self._drained():
+        with self.stream.gpu, self._drained():
             outputs = self._run_to_gpu(sized, inputs) if on_gpu else self._run_to_host(sized, inputs)
         return {name: outputs[name] for name in self._resident.outputs}
 
@@ -104,11 +104,7 @@ class CudaRunner:
         return outputs
 
     def _moved_to_gpu(self, name: str, array: Array) -> Array | OutputTensor:
-        if array.dtype == DType.STRING.numpy:
-            return array
-        lease = self._pool.lease(name, rounded_up(array.nbytes))
-        self.stream.upload(lease.block.memory.address, array)
-        return OutputTensor(lease, array.shape, DType.of(array.dtype))
+        return array if array.dtype == DType.STRING.numpy else OutputTensor.holding(array, name, self._pool)
 
     def _machine(self, sized: SizedPlan, inputs: Inputs, outputs: Addresses) -> CudaMachine:
         sources = tuple(self._inputs[port.name].send(port, inputs[port.name]) for port in sized.plan.inputs)

@@ -9,15 +9,11 @@ from camshaft.core.index import bounds
 from camshaft.engine.plan import POINTER_ALIGNMENT, Port
 from camshaft.runtime.cuda.dlpack import DeviceTensor
 from camshaft.runtime.cuda.driver import Memory, PinnedMemory, Stream
+from camshaft.runtime.cuda.pool import rounded_up
 
 
 def nbytes_of(port: Port, shape: tuple[int, ...]) -> int:
     return math.prod(shape) * port.dtype.itemsize
-
-
-def rounded_up(nbytes: int) -> int:
-    """One of a few sizes, so that changing shapes seldom allocate."""
-    return 1 << (nbytes - 1).bit_length()
 
 
 def capacity_for(port: Port, nbytes: int) -> int:

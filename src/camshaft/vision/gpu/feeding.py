@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import itertools
 import logging
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from PIL import Image
 from camshaft.core.dtypes import Array, DType
 from camshaft.engine.file import aligned
 from camshaft.runtime.cuda.dlpack import OutputTensor
-from camshaft.runtime.cuda.pool import Pool
-from camshaft.runtime.cuda.transfers import rounded_up
+from camshaft.runtime.cuda.pool import Pool, rounded_up
 from camshaft.vision.feeding import Batch, Feeder, Row
 from camshaft.vision.geometry import Geometry
-from camshaft.vision.gpu.jpeg import Jpeg, decoder_on, read_plain_jpeg
+from camshaft.vision.gpu.jpeg import Jpeg, decoder_on, may_be_jpeg, read_plain_jpeg
 from camshaft.vision.gpu.resampling import (
     Sampling,
     batch_tables,
@@ -31,12 +29,9 @@ from camshaft.vision.gpu.stages import Stage, Stages
 from camshaft.vision.images import read_image
 from camshaft.vision.preprocess import visible_pixels
 from camshaft.vision.samples import Sample, Source, read_source
-from camshaft.vision.threads import in_parallel, prefetched, thread_count
+from camshaft.vision.threads import Pace, in_parallel, prefetched, thread_count
 
 log = logging.getLogger(__name__)
-
-_JOBS_IN_A_BATCH = 8
-"""A job for each image would cost as much as reading it."""
 
 
 @dataclass
@@ -62,6 +57,7 @@ def on_gpu(feeder: Feeder, stages: Stages) -> Feeder:
     if stage is None or len({(t.dtype, *map(tuple, feeder.shapes[t.name])) for t in tensors}) > 1:
         log.info("Images are prepared on the CPU, as the engine holds no kernels for this recipe.")
         return feeder
+    log.info("Images are prepared on the GPU.")
     return GpuFeeder(feeder, stage, stages)
 
 
@@ -75,11 +71,16 @@ class GpuFeeder(Feeder):
         self.stages = stages
         self._stage = stage
         self._most_bytes, self._most_lines, self._most_taps = map(stage.most, ("bytes", "lines", "taps_down"))
-        self._tables = recipe_tables(self.recipe)
         self._placement = functools.lru_cache(1024)(self._place)
         self._decoder = decoder_on(stages.gpu) if stages.gpu else None
         self._stream = stages.gpu.stream() if stages.gpu else None
         self._pool = Pool(self._stream) if self._stream else None
+        self._tables = {
+            name: self._resident(name, table) for name, table in recipe_tables(self.recipe).items()
+        }
+
+    def _resident(self, name: str, table: Array) -> Array | OutputTensor:
+        return table if self._pool is None else OutputTensor.holding(table, name, self._pool)
 
     def _batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
         with (
@@ -93,9 +94,13 @@ class GpuFeeder(Feeder):
         """A batch ends early where its images would not fit the kernels' buffers."""
         rows: _Rows = []
         nbytes = lines = 0
-        length = max(self.batch_size // _JOBS_IN_A_BATCH, 1)
-        with contextlib.closing(in_parallel(self._read, _runs(samples, length), thread_count())) as jobs:
-            for row, pictures in itertools.chain.from_iterable(job.result() for job in jobs):
+        pace = Pace()
+
+        def is_quick(sample: Sample) -> bool:
+            return self._decoder is not None and all(map(may_be_jpeg, sample.images)) and pace.is_quick()
+
+        with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), is_quick)) as jobs:
+            for row, pictures in filter(None, map(pace.timed, jobs)):
                 more_bytes = sum(aligned(picture.nbytes) for picture in pictures)
                 more_lines = max((len(picture.sampling.lines) for picture in pictures), default=0)
                 is_full = nbytes + more_bytes > self._most_bytes or lines + more_lines > self._most_lines
@@ -107,22 +112,20 @@ class GpuFeeder(Feeder):
         if rows:
             yield rows
 
-    def _read(self, samples: Sequence[Sample]) -> _Rows:
-        rows = []
-        for sample in samples:
-            with self.noting_unreadable():
-                pictures = [self._picture(source) for source in sample.images]
-                geometries = tuple(picture.geometry for picture in pictures)
-                shapes = {
-                    tensor.name: self.recipe.shape_at(*geometry.canvas)
-                    for tensor, geometry in zip(self.image_inputs, geometries, strict=False)
-                }
-                rows.append((self._completed(sample, geometries, {}, shapes), pictures))
-        return rows
+    def _read(self, sample: Sample) -> tuple[Row, list[_Picture]] | None:
+        with self.noting_unreadable():
+            pictures = [self._picture(source) for source in sample.images]
+            geometries = tuple(picture.geometry for picture in pictures)
+            shapes = {
+                tensor.name: self.recipe.shape_at(*geometry.canvas)
+                for tensor, geometry in zip(self.image_inputs, geometries, strict=False)
+            }
+            return self._completed(sample, geometries, {}, shapes), pictures
+        return None
 
     def _picture(self, source: Source) -> _Picture:
         channels = self.recipe.channels
-        if self._decoder and isinstance(source, Path) and (file := read_plain_jpeg(source)):
+        if self._decoder and may_be_jpeg(source) and (file := read_plain_jpeg(source)):
             geometry, sampling = self._placement(file.height, file.width)
             if sampling is not None:
                 return _Picture(file, file.height * file.width * channels, geometry, sampling)
@@ -158,6 +161,8 @@ class GpuFeeder(Feeder):
             return rows, buffer
         pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
         on_gpu = self._decoded_on_gpu(pictures, pixels.address)
+        if len(on_gpu) == len(pictures):
+            return rows, pixels
         whole = []
         for row, own in rows:
             with self.noting_unreadable():
@@ -193,8 +198,3 @@ class GpuFeeder(Feeder):
             tables: dict[str, Any] = batch_tables(samplings, starts, pictures[0].geometry.canvas, count)
             batch.feed[tensor.name] = self._stage.run(self._tables | tables | {"pixels": pixels})["images"]
         return batch
-
-
-def _runs(samples: Iterable[Sample], length: int) -> Iterator[list[Sample]]:
-    remaining = iter(samples)
-    return iter(lambda: list(itertools.islice(remaining, length)), [])

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from camshaft.runtime.cuda.driver import Gpu, Stream
 from camshaft.vision.images import note_rotation
@@ -32,16 +32,17 @@ class Jpeg(NamedTuple):
     width: int
 
 
+def may_be_jpeg(source: object) -> TypeGuard[Path]:
+    return isinstance(source, Path) and str(source).lower().endswith(_SUFFIXES)
+
+
 def read_plain_jpeg(path: Path) -> Jpeg | None:
     """None for any file that is better left to Pillow, which also says what is wrong with it.
 
     The GPU's decoders report no error for a file that is cut short, and take RGB for YCbCr.
     """
-    name = os.fspath(path)
-    if not name.lower().endswith(_SUFFIXES):
-        return None
     try:
-        descriptor = os.open(name, os.O_RDONLY)  # Each call gives up the interpreter, and `open` makes more.
+        descriptor = os.open(path, os.O_RDONLY)  # Each call gives up the interpreter, and `open` makes more.
         try:
             content = os.read(descriptor, os.fstat(descriptor).st_size)
         finally:
