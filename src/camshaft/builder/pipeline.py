@@ -19,7 +19,7 @@ from camshaft.compiler.tuning.allowance import Allowance
 from camshaft.core.version import __version__
 from camshaft.engine.blob import Blob
 from camshaft.engine.contents import Contents, Provenance
-from camshaft.graph.cleaning import clean
+from camshaft.graph.cleaning import clean, flattened
 from camshaft.graph.loading import ModelSource, load_model, source_sha256
 from camshaft.graph.signature import inputs_of, outputs_of
 from camshaft.precision.for_cpu import widen_bf16
@@ -54,6 +54,7 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
         plans=tuple(workshop.compile(portable, workshop.targets)),
         layers=describe_layers(settled.portable, settled.pins, contents.profiles[0]),
         accuracy=settled.accuracy,
+        folded=_folded(original, portable),
     )
     return contents if checker is None else dataclasses.replace(contents, provenance=checker.check(contents))
 
@@ -76,6 +77,11 @@ def _workshop_for(original: ir.Model, options: BuildOptions) -> Workshop:
         network=options.network,
     )
     return Workshop(blank, targets, options, Allowance(options.tuning_seconds))
+
+
+def _folded(original: ir.Model, portable: ir.Model) -> dict[str, str]:
+    kept = {node.name for node in portable.graph}
+    return {str(node.name): node.op_type for node in flattened(original).graph if node.name not in kept}
 
 
 def _look_for_blockers(portable: ir.Model, workshop: Workshop) -> None:

@@ -16,7 +16,18 @@ from camshaft.compiler.memory import Memory, end_of
 from camshaft.compiler.tuning.tuner import Contest
 from camshaft.core.index import at_capacity, counts_in
 from camshaft.engine.blob import Blob
-from camshaft.engine.plan import HostStep, Launch, Plan, Port, Program, Space, Tally, Transfer, Variant
+from camshaft.engine.plan import (
+    HostStep,
+    Launch,
+    Plan,
+    Port,
+    Program,
+    Space,
+    StoredValue,
+    Tally,
+    Transfer,
+    Variant,
+)
 from camshaft.graph.packing import LARGEST_MESSAGE
 
 
@@ -42,6 +53,11 @@ def assemble(
     transfers = tuple(transfer for step in assembler.host_steps for transfer in step.downloads + step.uploads)
     read_back = counts_in((outputs, graph.conditions, transfers))
     tallies = tuple(Tally(count, memory.buffer_of(graph.tallies[count])) for count in read_back)
+    launches_by = list(itertools.accumulate(isinstance(step, BoundKernel) for step in partition.steps))
+    values = tuple(
+        StoredValue(value.port, launches_by[value.step] - 1, memory.number_of(value.owner), value.element)
+        for value in partition.values
+    )
     buffers = memory.packed()
     timed_on = {c.timed_on for ranges in contests.values() for c in ranges if len(c.candidates) > 1}
     return Plan(
@@ -59,6 +75,7 @@ def assemble(
         tuned_on=timed_on.pop() if len(timed_on) == 1 else None,
         host_steps=tuple(assembler.host_steps),
         tallies=tallies,
+        values=values,
     )
 
 
@@ -98,7 +115,7 @@ class _Assembler:
         )
         buffers = tuple(map(self.memory.buffer_of, bound.buffers))
         work = template_for(bound.kernel).work
-        self.launches.append(Launch(bound.kernel.kind, bound.nodes, buffers, work, variants))
+        self.launches.append(Launch(bound.kernel.kind, bound.nodes, buffers, work, variants, bound.reasons))
         self.memory.next_step()
 
     def add_host_step(self, calls: Sequence[BoundCall]) -> None:

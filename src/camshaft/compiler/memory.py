@@ -74,6 +74,10 @@ class Memory:
             self._lifetimes[number] = replace(self._lifetimes[number], last=self._step)
         return number
 
+    def number_of(self, tensor: Tensor) -> int:
+        """Of the buffer that it has already."""
+        return self._numbers[tensor]
+
     def temporary(self, nbytes: int) -> int:
         number = self._add(Space.ARENA, 0, nbytes)
         self._lifetimes[number] = Lifetime(nbytes, self._step, self._step)

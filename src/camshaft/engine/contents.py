@@ -81,5 +81,7 @@ class Contents:
     """`portable` as ONNX Runtime needs it spelt, if that differs. It has the same weights."""
     layers: tuple[LayerInfo, ...] = ()
     accuracy: Accuracy = field(default_factory=Accuracy)
+    folded: dict[str, str] = field(default_factory=dict)
+    """The operator of each of the model's nodes that `portable` does without, by the node's name."""
     stages: "dict[str, Contents]" = field(default_factory=dict)
     """Small engines that prepare its images and reduce its outputs, each named for what it computes."""

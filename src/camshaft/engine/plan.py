@@ -84,6 +84,8 @@ class Launch:
     buffers: tuple[int, ...]
     work: Dim
     variants: tuple[Variant, ...]
+    reasons: tuple[str, ...] = ()
+    """Why its results go to memory, rather than on into the nodes that read them."""
 
     def variant_at(self, sizes: Sizes) -> Variant:
         work = evaluate(self.work, sizes)
@@ -125,6 +127,18 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class StoredValue:
+    """A value of the portable graph that can be read from memory while the plan runs."""
+
+    port: Port
+    launch: int
+    """It is whole once this launch has run, and may be gone after the next."""
+    buffer: int
+    element: Dim
+    """Where an element lies in the buffer. Its coordinates are the variables `i0`, `i1` and so on."""
+
+
+@dataclass(frozen=True)
 class Condition:
     """Something that the graph needs of its sizes and that the profile does not guarantee.
 
@@ -155,3 +169,4 @@ class Plan:
     host_steps: tuple[HostStep, ...] = ()
     tallies: tuple[Tally, ...] = ()
     """For every count that a port, a transfer or a condition uses. Grids and `work` use none."""
+    values: tuple[StoredValue, ...] = ()

@@ -53,6 +53,9 @@ def _plan_faults(plan: Plan, contents: Contents) -> Iterator[str]:
     for tally in plan.tallies:
         if not _holds(tally.buffer, Port(tally.count.name, DType.INT32, ()), plan):
             yield f"the count {tally.count.name!r} has no buffer"
+    for value in plan.values:
+        if not (_indexes(value.launch, plan.launches) and _indexes(value.buffer, plan.buffers)):
+            yield f"the value {value.port.name!r} has no launch or no buffer"
     yield from _unknown_sizes(plan, contents.profiles[plan.profile])
 
 

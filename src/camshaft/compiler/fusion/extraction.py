@@ -1,11 +1,13 @@
 """Cuts a graph into kernels and host calls."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from camshaft.compiler.fusion.groups import Group
 from camshaft.compiler.fusion.layout import Layout
 from camshaft.compiler.fusion.storage import fuse, is_in_memory_already
+from camshaft.compiler.fusion.whereabouts import Whereabouts, locate
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.graph import Graph
 from camshaft.compiler.ir.tensor import Known, Tallies, Tensor, in_dependency_order
@@ -22,6 +24,7 @@ class BoundKernel:
     buffers: tuple[Tensor, ...]
     """For each slot, the tensor that owns the buffer."""
     nodes: tuple[str, ...]
+    reasons: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Partition:
     graph: Graph
     """Each of its outputs owns a buffer."""
     steps: list[BoundKernel | BoundCall]
+    values: list[Whereabouts]
 
 
 def partition(graph: Graph, profile: Profile) -> Partition:
@@ -50,13 +54,13 @@ def partition(graph: Graph, profile: Profile) -> Partition:
     steps = [
         BoundCall(group.anchors[0], tuple(t for t in group.results if t not in group.anchors))
         if group.kind == "hostcall"
-        else _extract(group, layout, graph.tallies)
+        else _extract(group, layout, graph.tallies, fusion.stored)
         for group in fusion.groups
     ]
-    return Partition(graph, steps)
+    return Partition(graph, steps, list(locate(graph.named | outputs, fusion, layout)))
 
 
-def _extract(group: Group, layout: Layout, tallies: Tallies) -> BoundKernel:
+def _extract(group: Group, layout: Layout, tallies: Tallies, stored: Mapping[Tensor, str]) -> BoundKernel:
     slots: dict[Tensor, int] = {}
 
     def address(tensor: Tensor) -> p.Load:
@@ -97,4 +101,5 @@ def _extract(group: Group, layout: Layout, tallies: Tallies) -> BoundKernel:
     # Equal constants are shared between layers, so their origins would name the wrong ones.
     computed = (t for t in tensors if t in results or (t in group.members and t.known is Known.FROM_DATA))
     nodes = dict.fromkeys(t.origin for t in computed if t.origin)
-    return BoundKernel(kernel, (*slots, *(tallies[count] for count in counts)), tuple(nodes))
+    reasons = dict.fromkeys(stored[result] for result in results)
+    return BoundKernel(kernel, (*slots, *(tallies[count] for count in counts)), tuple(nodes), tuple(reasons))

@@ -124,7 +124,7 @@ class _Planner:
         home = self.homes.get(tensor)
         outside = [read for read in reads if read.group is not home]
         if tensor.op == p.Map("store"):
-            return "its lowering asked for a copy"
+            return "it is a copy, laid out for the kernel that reads it"
         if not outside or not tensor.inputs or tensor.op == p.Map("tf32") or tensor in self.scores:
             return None
         if any(read.depth > _DEEPEST for read in outside):
@@ -132,9 +132,13 @@ class _Planner:
         if isinstance(tensor.op, p.View):
             return None
         if any(read.from_memory for read in outside):
-            return "a template loads it"
+            return "it is an operand of a product or a sort, which only load theirs"
         if home is not None:
-            return None if self._is_better_redone_outside(tensor, home) else "another kernel reads it"
+            return (
+                None
+                if self._is_better_redone_outside(tensor, home)
+                else "its reader needs other elements of it, or a later kernel's result"
+            )
         if tensor in self.cheap:
             return None
         if len({read.group for read in reads}) > 1:
@@ -210,7 +214,7 @@ class _Planner:
                 if home is not None and home.takes_epilogue and source in home.residents:
                     self.homes[piece], home.residents[piece] = home, home.residents[source]
             start = [0] * whole.rank if axis is None else _offset(whole, axis, pieces)
-            self.stored[piece] = "it is written in place"
+            self.stored[piece] = "it is written straight into a concatenation"
             self.pieces[piece] = Piece(whole, tuple(start))
             self.overwritten |= {piece} if whole in self.overwritten else set()
             pieces.append(piece)

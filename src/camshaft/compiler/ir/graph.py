@@ -1,6 +1,6 @@
 """A whole lowered model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from camshaft.compiler.ir.tensor import Tallies, Tensor, in_dependency_order
 from camshaft.core.index import Var, counts_in, evaluate
@@ -16,6 +16,8 @@ class Graph:
     host_calls: tuple[Tensor, ...]
     conditions: tuple[Condition, ...]
     tallies: Tallies
+    named: dict[str, Tensor] = field(default_factory=dict)
+    """The model's values. Rewriting may leave some of them out of the graph."""
 
     @property
     def results(self) -> list[Tensor]:

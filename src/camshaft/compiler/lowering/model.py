@@ -82,9 +82,9 @@ class _Lowerer:
             if self._exists(value) and not self.host.holds(value):
                 outputs[str(value.name)] = self._tensor(value)
         conditions = tuple(self.assumed.conditions.values())
-        graph = Graph(inputs, outputs, tuple(self.host.calls), conditions, self.assumed.tallies)
-        shapes = {str(v.name): t.shape for v, t in self.scope.values.items() if isinstance(t, Tensor)}
-        return Lowered(graph, tuple(self.blockers), shapes)
+        named = {str(v.name): t for v, t in self.scope.values.items() if isinstance(t, Tensor)}
+        graph = Graph(inputs, outputs, tuple(self.host.calls), conditions, self.assumed.tallies, named)
+        return Lowered(graph, tuple(self.blockers), {name: tensor.shape for name, tensor in named.items()})
 
     def makers_of(self, sequence: ir.Value) -> set[ir.Node]:
         makers, pending = set(), [sequence]

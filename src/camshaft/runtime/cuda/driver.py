@@ -30,6 +30,7 @@ _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 _STREAM_NON_BLOCKING = 1
 _EVENT_DEFAULT = 0
 _EVENT_DISABLE_TIMING = 2
+_RECORD_IN_GRAPH = 1
 
 
 class _ThreadState(threading.local):
@@ -67,6 +68,15 @@ class Gpu:
 
     def __str__(self) -> str:
         return f"cuda:{self.index} ({self.name}, {self.target})"
+
+    @property
+    def hertz(self) -> float:
+        return self._attribute("CLOCK_RATE") * 1e3
+
+    @property
+    def bytes_per_second(self) -> float:
+        """Its memory moves a word on both edges of the clock."""
+        return self._attribute("MEMORY_CLOCK_RATE") * 2e3 * self._attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -195,8 +205,11 @@ class Graph(Resource):
 
 
 class Event(Resource):
-    def __init__(self, gpu: Gpu, flags: int) -> None:
+    def __init__(self, gpu: Gpu, flags: int = _EVENT_DEFAULT) -> None:
         super().__init__(gpu, gpu.call("cuEventCreate", flags), "cuEventDestroy")
+
+    def milliseconds_since(self, start: Event) -> float:
+        return float(self.gpu.call("cuEventElapsedTime", start.handle, self.handle))
 
 
 class Stream(Resource):
@@ -266,6 +279,10 @@ class Stream(Resource):
     def _end_capture(self) -> Resource:
         return Resource(self.gpu, self.gpu.call("cuStreamEndCapture", self.handle), "cuGraphDestroy")
 
+    def mark(self, event: Event) -> None:
+        """During a capture: have every replay record `event` at this point."""
+        self.gpu.call("cuEventRecordWithFlags", event.handle, self.handle, _RECORD_IN_GRAPH)
+
     def replay(self, graph: Graph) -> None:
         self.gpu.call("cuGraphLaunch", graph.handle, self.handle)
 
@@ -280,9 +297,9 @@ class Stream(Resource):
 
     def milliseconds(self, enqueue: Callable[[], None]) -> float:
         """The device's time from before to after what `enqueue` puts on this stream."""
-        with Event(self.gpu, _EVENT_DEFAULT) as start, Event(self.gpu, _EVENT_DEFAULT) as stop:
+        with Event(self.gpu) as start, Event(self.gpu) as stop:
             self.gpu.call("cuEventRecord", start.handle, self.handle)
             enqueue()
             self.gpu.call("cuEventRecord", stop.handle, self.handle)
             self.gpu.call("cuEventSynchronize", stop.handle)
-            return float(self.gpu.call("cuEventElapsedTime", start.handle, stop.handle))
+            return stop.milliseconds_since(start)

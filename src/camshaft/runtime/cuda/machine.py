@@ -8,6 +8,7 @@ from camshaft.runtime.cuda.driver import Gpu
 from camshaft.runtime.cuda.graphs import GraphCache
 from camshaft.runtime.cuda.resident import Resident
 from camshaft.runtime.execution import SizedPlan
+from camshaft.runtime.schedule import Call
 
 Addresses = tuple[int, ...]
 
@@ -46,10 +47,13 @@ class CudaMachine:
 
     def enqueue(self, segment: int) -> None:
         """The segment's launches, one by one."""
-        functions = self.workspace.resident.functions[self.sized.plan.profile]
         for call in self.sized.segments[segment]:
-            pointers = [self._address(buffer) for buffer in call.buffers]
-            self.workspace.stream.launch(functions[call.program], call.blocks, pointers, call.symbols)
+            self.start(call)
+
+    def start(self, call: Call) -> None:
+        function = self.workspace.resident.functions[self.sized.plan.profile][call.program]
+        pointers = [self._address(buffer) for buffer in call.buffers]
+        self.workspace.stream.launch(function, call.blocks, pointers, call.symbols)
 
     def read(self, buffer: int, nbytes: int) -> Array:
         return self.workspace.stream.download(self._address(buffer), nbytes)

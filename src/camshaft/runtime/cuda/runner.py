@@ -64,10 +64,18 @@ class CudaRunner:
             raise UnsupportedError(
                 "An engine that leaves nodes to the CPU is not one CUDA graph.", "Time it from end to end."
             )
+        with (
+            self.loaded(inputs, profile, sizes) as machine,
+            self.stream.capture(functools.partial(machine.enqueue, 0)) as graph,
+        ):
+            yield functools.partial(self.stream.replay, graph)
+
+    @contextlib.contextmanager
+    def loaded(self, inputs: Inputs, profile: int, sizes: Sizes) -> Iterator[CudaMachine]:
+        """Put `inputs` on the GPU, and yield the machine, for a caller that makes the launches itself."""
+        sized = self._sized(profile, frozenset(sizes.items()))
         with self._drained():
-            machine = self._machine(sized, inputs, self._reserve(sized))
-            with self.stream.capture(functools.partial(machine.enqueue, 0)) as graph:
-                yield functools.partial(self.stream.replay, graph)
+            yield self._machine(sized, inputs, self._reserve(sized))
 
     def close(self) -> None:
         self._pool.close()
