@@ -259,6 +259,15 @@ def split_joins_the_epilogue():
 
 
 @case
+def projections_with_a_residual():
+    text = """g (float16[N,37,40] x) => (float16[N,37,40] y, float16[N,37,24] k, float16[N,37,7] odd) {
+        q = MatMul(x, wq)  m = MatMul(x, wk)  y = Add(q, x)  b = Add(m, bias)  k = Erf(b)
+        odd = MatMul(k, wo) }"""
+    model = parse(text, wq=(40, 40), wk=(40, 24), bias=(24,), wo=(24, 7))
+    return Case(model, batches(37, 40), launches=2, tolerance=HALF)
+
+
+@case
 def branches_decided_by_shape_and_by_data():
     text = """g (float[N,3] x) => (float[N,3] y) {
         width = Shape<start=1>(x)  wide = Greater(width, two)

@@ -6,7 +6,8 @@ import pytest
 
 from camshaft.compiler import pipeline
 from camshaft.compiler.codegen.programs import definition_of
-from camshaft.compiler.kernel import Tactic
+from camshaft.compiler.codegen.source import generate
+from camshaft.compiler.kernel import Definition, Tactic
 from camshaft.compiler.pipeline import CompileOptions
 from camshaft.compiler.tuning.tuner import contests_for
 from camshaft.engine.plan import Space
@@ -18,6 +19,11 @@ FORCED = [
     ("residual_block", "matmul", Tactic((64, 16, 32), splits=2)),
     ("residual_block", "matmul", Tactic((32, 16, 16), splits=4)),
     ("split_joins_the_epilogue", "matmul", Tactic((16, 16, 16))),
+    *(
+        (name, "matmul", Tactic((64, 16, 16), stages=2, crew=3, copies_results=copies))
+        for name in ("projections_with_a_residual", "residual_block", "split_joins_the_epilogue")
+        for copies in (False, True)
+    ),
     ("grouped_conv", "matmul", Tactic((16, 16, 16), splits=2)),
     ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((32,))),
     ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((16, 2))),
@@ -43,6 +49,13 @@ def test_a_forced_tactic_is_right(name, kind, tactic, depth, monkeypatch):
     case = CASES[name]()
     assert tactic in {definition_of(program).tactic for program in case.plan().programs}
     case.check(depth)
+
+
+def test_a_crew_moves_every_plain_matrix_through_the_copy_engine():
+    kernel = definition_of(CASES["projections_with_a_residual"]().plan().programs[0]).kernel
+    text = generate(Definition(kernel, Tactic((64, 16, 16), crew=3, copies_results=True))).text
+    # Both operands, the residual and two results; only the bias is loaded plainly.
+    assert [text.count(call) for call in ("make_tensor_descriptor", "tl.load", "tl.store")] == [5, 1, 0]
 
 
 def test_the_workspace_limits_scratch_memory():

@@ -97,9 +97,14 @@ class Tactic:
     """How many steps of a loop are loaded ahead."""
     splits: int = 1
     """How many blocks share the depth of one tile."""
+    crew: int = 0
+    """If not zero, the number of blocks. Each takes many tiles, whose operands the copy engine loads."""
+    copies_results: bool = False
+    """Whether the copy engine also serves a crew's epilogue."""
 
     def __str__(self) -> str:
         extras = [f"{self.stages} stages"] * (self.stages > 1) + [f"split {self.splits}"] * (self.splits > 1)
+        extras += [f"{self.crew} persistent blocks"] * (self.crew > 0) + ["TMA stores"] * self.copies_results
         return ", ".join([f"tile {'x'.join(map(str, self.tile))}", f"{self.warps} warps", *extras])
 
 

@@ -21,6 +21,10 @@ class Target:
     def has_fp8(self) -> bool:
         return self.capability >= 89
 
+    @property
+    def has_copy_engine(self) -> bool:
+        return self.capability >= 90
+
     def require_fp8(self) -> None:
         if not self.has_fp8:
             able = ", ".join(name for name, target in TARGETS.items() if target.has_fp8)

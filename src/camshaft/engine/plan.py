@@ -59,6 +59,8 @@ class Program:
     hidden_pointers: int
     definition: dict[str, Any]
     """The primitives and the tactic, from which the emulator generates the kernel again."""
+    lends_scratch: bool = False
+    """Whether the first hidden pointer is not null, but the last of the others again."""
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ class Compiler(contextlib.AbstractContextManager["Compiler"]):
                 "capability": self._target.capability,
                 "triton": self._triton,
             }
+            | ({"scratch_bytes": source.descriptor_bytes} if source.descriptor_bytes else {})
         )
 
     def _path(self, request: str) -> Path:

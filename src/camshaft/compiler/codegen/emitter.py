@@ -86,9 +86,14 @@ class Emitter:
 
     def store(self, store: Store, point: Coordinates, live: Guards) -> None:
         """Computes and writes what belongs to `point` of the kernel's space."""
+        self.write(store.destination, *self.result(store, point, live))
+
+    def result(self, store: Store, point: Coordinates, live: Guards) -> tuple[Coordinates, Value, Guards]:
+        """Which element of a store belongs to `point`, its value, and where that is wanted."""
         tensor, space = self.kernel.tensors[store.step], p.axes(self.kernel.space)
-        at, live = p.apply(store.at, space, point), live + p.apply(store.guards, space, point)
-        self.write(store.destination, at, self.value(tensor, at, live), live)
+        at, guards = p.apply(store.at, space, point), p.apply(store.guards, space, point)
+        live += tuple(guard for guard in guards if not never_negative(guard))
+        return at, self.value(tensor, at, live), live
 
     def write(self, destination: p.Load, at: Coordinates, value: Value, live: Guards) -> None:
         value = self.code.convert(value, memory_type(self.kernel.slots[destination.slot].dtype))
@@ -145,6 +150,8 @@ class Emitter:
             return values[0]
         operands = [self.code.convert(value, value.dtype.arithmetic) for value in values]
         text = FUNCTIONS[op.function].spelling(tensor.inputs[-1].dtype).format(*operands)
+        if op.function == "div" and (factor := _reciprocal(tensor.inputs[1])):
+            text = f"{operands[0]} * {self.code.literal(factor, tensor.dtype)}"
         return self.code.let(text, common_tile(*operands), tensor.dtype.arithmetic)
 
     def _gather(self, tensor: Tensor, op: p.Gather, at: Coordinates, live: Guards) -> Value:
@@ -207,6 +214,14 @@ class Emitter:
         offset = self.index.value(position(at, op.strides) + op.offset)
         pointer = self.code.let(f"pointer{op.slot} + {offset}", offset.tile, DType.UINT64)
         return self.code.spread(pointer, common_tile(pointer, *companions))
+
+
+def _reciprocal(divisor: Tensor) -> float | None:
+    """What to multiply by instead, where 16 bits cannot show the difference."""
+    is_half = divisor.dtype.is_float and divisor.dtype.itemsize == 2
+    if is_half and isinstance(divisor.op, p.Literal) and 2**-100 < abs(divisor.op.value) < 2**100:
+        return 1 / divisor.op.value
+    return None
 
 
 def _undecided(guards: Guards) -> Guards | None:

@@ -21,6 +21,7 @@ def make_program(definition: Definition, source: Source, binary: Binary) -> Prog
         symbols=definition.kernel.symbols,
         hidden_pointers=binary.hidden_pointers,
         definition=codec.encode(definition),
+        lends_scratch=source.descriptor_bytes > 0,
     )
 
 

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from camshaft.compiler.codegen.emitter import Emitter, memory_type
+from camshaft.compiler.codegen.matrices import DESCRIPTOR_BYTES
 from camshaft.compiler.codegen.templates import template_for
 from camshaft.compiler.ir.scalar import COMBINERS, FUNCTIONS
 from camshaft.compiler.kernel import Definition
@@ -21,6 +22,8 @@ class Source:
     """The parameters: these pointers, then these integers."""
     warps: int
     stages: int
+    descriptor_bytes: int = 0
+    """What each block may ask of Triton's own scratch memory, which is then the last pointer's."""
 
 
 def generate(definition: Definition) -> Source:
@@ -43,7 +46,15 @@ def generate(definition: Definition) -> Source:
         _function(helper, ["a", "b"], text) for helper, text in _combiners().items() if helper in body
     ]
     functions.append(_function(name, [*pointers, *sizes], body))
-    return Source(name, "\n\n".join(functions), pointers, sizes, tactic.warps, tactic.stages)
+    return Source(
+        name,
+        "\n\n".join(functions),
+        pointers,
+        sizes,
+        tactic.warps,
+        tactic.stages,
+        template.descriptors(tactic) * DESCRIPTOR_BYTES,
+    )
 
 
 def _combiners() -> dict[str, str]:

@@ -31,8 +31,8 @@ def compile_request(request: dict[str, Any]) -> dict[str, Any]:
         target=GPUTarget("cuda", request["capability"], 32),
         options={"num_warps": request["warps"], "num_stages": request["stages"]},
     )
-    if kernel.metadata.global_scratch_size:
-        raise RuntimeError("the kernel needs Triton's own scratch memory")
+    if kernel.metadata.global_scratch_size > request.get("scratch_bytes", 0):
+        raise RuntimeError("the kernel needs more of Triton's own scratch memory than it is given")
     # Triton appends hidden pointers, and how many differs between releases.
     entry = re.search(r"\.entry\s+\w+\s*\((.*?)\)", kernel.asm["ptx"], re.DOTALL)
     assert entry is not None

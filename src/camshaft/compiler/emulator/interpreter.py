@@ -6,6 +6,7 @@ assembly, NumPy stands in for; and every load and store is held to the launch's 
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
@@ -23,7 +24,13 @@ _ONE_AT_A_TIME = threading.Lock()
 """The interpreter patches `triton.language` while it runs."""
 
 _LIBDEVICE: dict[str, Callable[..., Any]] = {"div_rn": np.divide, "sqrt_rn": np.sqrt, "rint": np.rint}
-_ASSEMBLY = {"cvt.rna.tf32.f32": round_to_tf32, "cvt.sat.f32.f32": saturate, "cvt.rn.f32.s32": np.float32}
+_ASSEMBLY: dict[str, Callable[..., Any]] = {
+    "cvt.rna.tf32.f32": round_to_tf32,
+    "cvt.sat.f32.f32": saturate,
+    "cvt.rn.f32.s32": np.float32,
+    "tanh.approx.f32": np.tanh,
+    "rcp.approx.ftz.f32": np.reciprocal,
+}
 _HELD_AS_BITS = {tl.bfloat16: DType.BFLOAT16, tl.float8e4nv: DType.FLOAT8}
 
 
@@ -130,8 +137,11 @@ class _Language:
         return tl.dot(left, right, *rest, **options)
 
     @staticmethod
-    def range(count: Any) -> range:
-        return range(count if isinstance(count, int) else count.handle.data.item())
+    def range(*limits: Any, flatten: bool = False) -> range:
+        return range(*(limit if isinstance(limit, int) else limit.handle.data.item() for limit in limits))
+
+    def make_tensor_descriptor(self, start: Any, shape: Any, strides: Any, tile: Any) -> "_Descriptor":
+        return _Descriptor(self, start, shape, strides[0], tile)
 
     @staticmethod
     def reduce(tile: Any, axis: int, combine: Callable[..., Any], keep_dims: bool = False) -> Any:
@@ -147,6 +157,29 @@ class _Language:
     def inline_asm_elementwise(assembly: str, constraints: str, operands: list[Any], *rest: Any) -> Any:
         (operand,) = operands
         return _tensor(_ASSEMBLY[assembly.split()[0]](operand.handle.data), tl.float32, operand.shape)
+
+
+@dataclass(frozen=True)
+class _Descriptor:
+    """Moves tiles with ordinary loads and stores, so that those are checked too."""
+
+    language: _Language
+    start: Any
+    shape: Sequence[Any]
+    pitch: int
+    tile: Sequence[int]
+
+    def _places(self, corner: Sequence[Any]) -> tuple[Any, Any]:
+        rows = corner[0] + tl.arange(0, self.tile[0])[:, None]
+        columns = corner[1] + tl.arange(0, self.tile[1])[None, :]
+        return self.start + rows * self.pitch + columns, (rows < self.shape[0]) & (columns < self.shape[1])
+
+    def load(self, corner: Sequence[Any]) -> Any:
+        return self.language.load(*self._places(corner), 0.0)
+
+    def store(self, corner: Sequence[Any], value: Any) -> None:
+        pointers, inside = self._places(corner)
+        self.language.store(pointers, value, inside)
 
 
 def _ufunc(combine: Callable[..., Any]) -> Any:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camshaft.compiler.fusion.groups import Group
+from camshaft.compiler.fusion.groups import Group, feeds_attention
 from camshaft.compiler.fusion.storage import Fusion, is_in_memory_already
 from camshaft.compiler.ir import primitives as p
 from camshaft.compiler.ir.tensor import Known, Tensor
@@ -36,8 +36,8 @@ class Layout:
         self._pieces = fusion.pieces
         self._pitches: dict[Tensor, Pitches] = {}
         self._orders = {tensor: tuple(range(tensor.rank)) for tensor in row_major}
-        wishes = _wishes_of_matrix_products(fusion)
         tiled = {t for group in fusion.groups if group.kind in ("matmul", "attention") for t in group.results}
+        wishes = _wishes_of_matrix_products(fusion, tiled)
         for tensor in fusion.tensors:
             pitches = self._pitches[tensor] = self._arriving_pitches(tensor)
             if is_in_memory_already(tensor) or isinstance(tensor.op, p.HostResult):
@@ -105,10 +105,11 @@ def _slowest_first(pitches: Pitches) -> tuple[int, ...]:
     return tuple(sorted(range(len(pitches)), key=lambda axis: (pitches[axis] > 0, -pitches[axis])))
 
 
-def _wishes_of_matrix_products(fusion: Fusion) -> dict[Tensor, tuple[int, ...]]:
+def _wishes_of_matrix_products(fusion: Fusion, tiled: set[Tensor]) -> dict[Tensor, tuple[int, ...]]:
     """For each stored operand, the order in which the first product to read it walks it."""
     wishes: dict[Tensor, tuple[int, ...]] = {}
-    for operand in (s for t in fusion.tensors if isinstance(t.op, p.MatMul) for s in t.inputs):
+    products = (t for t in fusion.tensors if isinstance(t.op, p.MatMul))
+    for operand, product in ((s, t) for t in products for s in t.inputs):
         source, at = operand, p.axes(operand.shape)
         speeds = {axis: speed for speed, axis in enumerate(at)}
         while source.inputs and source not in fusion.stored:
@@ -116,6 +117,8 @@ def _wishes_of_matrix_products(fusion: Fusion) -> dict[Tensor, tuple[int, ...]]:
                 at = p.apply(source.op.index, p.axes(source.shape), at)
             source = source.inputs[0]
         fastest = [max((speeds.get(v, -1) for v in variables(value)), default=-1) for value in at]
+        if feeds_attention(product) and source in tiled:
+            continue  # Attention reads a head's lines as well from among the others'.
         wishes.setdefault(source, tuple(sorted(range(source.rank), key=fastest.__getitem__)))
     return wishes
 

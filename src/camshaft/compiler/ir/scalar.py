@@ -83,6 +83,13 @@ def _bit_casts(real: DType) -> dict[str, Function]:
     }
 
 
+def _instruction(name: str, operand: str) -> str:
+    return f'tl.inline_asm_elementwise("{name} $0, $1;", "=r,r", [{operand}], tl.float32, True, 1)'
+
+
+_SQUARE = "tl.minimum({0} * {0}, 25.0)"
+_ERF_AS_TANH = f"{{0}} * (1.12831359 + {_SQUARE} * (0.10364407 - 0.00161783 * {_SQUARE}))"
+"""Its tanh is within 6e-5 of erf, relatively, and takes a quarter of the instructions."""
 _KEEP_NAN = "propagate_nan=tl.PropagateNan.ALL"
 
 FUNCTIONS: dict[str, Function] = {
@@ -91,21 +98,15 @@ FUNCTIONS: dict[str, Function] = {
     "copy": Function(np.asarray, "{0}", cost=0),
     "store": Function(np.asarray, "{0}", cost=0),
     # Tensor cores truncate FP32 operands, and that bias would add up from layer to layer.
-    "tf32": Function(
-        round_to_tf32,
-        'tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [{0}], tl.float32, True, 1)',
-    ),
+    "tf32": Function(round_to_tf32, _instruction("cvt.rna.tf32.f32", "{0}")),
     # It costs nothing, as a flag on the instruction before it.
-    "saturate": Function(
-        saturate, 'tl.inline_asm_elementwise("cvt.sat.f32.f32 $0, $1;", "=r,r", [{0}], tl.float32, True, 1)'
-    ),
+    "saturate": Function(saturate, _instruction("cvt.sat.f32.f32", "{0}")),
     "centre": Function(lambda zero, x: x.astype(np.int32) - zero, "tl.cast({1}, tl.int32) - {0}"),
     # Spelt out, because the conversion from a byte that would be chosen runs at a quarter of the rate.
     "dequantise": Function(
         lambda zero, scale, x: (x - zero).astype(np.float32) * scale,
         "({2} - {0}) * {1}",
-        integer='tl.inline_asm_elementwise("cvt.rn.f32.s32 $0, $1;", "=r,r", '
-        "[tl.cast({2}, tl.int32) - {0}], tl.float32, True, 1) * {1}",
+        integer=_instruction("cvt.rn.f32.s32", "tl.cast({2}, tl.int32) - {0}") + " * {1}",
     ),
     "add": Function(np.add, "{0} + {1}"),
     "sub": Function(np.subtract, "{0} - {1}"),
@@ -120,9 +121,14 @@ FUNCTIONS: dict[str, Function] = {
     "round": Function(np.rint, "libdevice.rint({0})"),
     "sqrt": Function(np.sqrt, "libdevice.sqrt_rn({0})", half="tl.sqrt({0})", cost=4),
     "exp": Function(np.exp, "tl.exp({0})", cost=4),
-    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", cost=COSTLY),
+    "sigmoid": Function(
+        lambda x: 1 / (1 + np.exp(-x)),
+        "1 / (1 + tl.exp(-{0}))",
+        half=_instruction("rcp.approx.ftz.f32", f"1 + tl.exp2({{0}} * {-math.log2(math.e)})"),
+        cost=COSTLY,
+    ),
     "log": Function(np.log, "tl.log({0})", cost=COSTLY),
-    "erf": Function(_erf, "tl.erf({0})", cost=COSTLY),
+    "erf": Function(_erf, "tl.erf({0})", half=_instruction("tanh.approx.f32", _ERF_AS_TANH), cost=COSTLY),
     "pow": _libdevice("pow", np.power, arity=2),
     "log1p": _libdevice("log1p", np.log1p),
     "logaddexp": Function(

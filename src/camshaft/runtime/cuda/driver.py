@@ -254,6 +254,8 @@ class Stream(Resource):
         # The driver reads as many bytes of each as the parameter has: on a little-endian host,
         # a 64-bit slot serves for a 32-bit integer too.
         values = np.array([*pointers, *symbols, *[0] * program.hidden_pointers], np.uint64)
+        if program.lends_scratch:
+            values[-program.hidden_pointers] = pointers[-1]
         slots = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
         grid = (blocks, 1, 1, program.threads, 1, 1)
         self.gpu.call(

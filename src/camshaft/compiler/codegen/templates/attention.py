@@ -80,6 +80,8 @@ class AttentionTemplate(Template):
         top = code.accumulator((height, 1), -math.inf, DType.FLOAT32)
         total = code.accumulator((height, 1), 0, DType.FLOAT32)
         sums = code.accumulator((height, width), 0, DType.FLOAT32)
+        # Spelt in base two, it spends no instructions on results that are too small for 16 bits anyway.
+        power = f"tl.exp2(({{}}) * {math.log2(math.e)})" if self.values.dtype.itemsize == 2 else "tl.exp({})"
         turns = ceil_div(self.keys, step)
         with code.loop(emit.index.value(turns)) as turn:
             number = emit.index.variable(turn, turns)
@@ -97,8 +99,8 @@ class AttentionTemplate(Template):
             shift = code.variable(
                 f'tl.where({new_top} == float("-inf"), 0.0, {new_top})', top.tile, top.dtype
             )
-            weights = code.variable(f"tl.exp({scores} - {shift})", scores.tile, DType.FLOAT32)
-            decay = code.variable(f"tl.exp({top} - {shift})", top.tile, DType.FLOAT32)
+            weights = code.variable(power.format(f"{scores} - {shift}"), scores.tile, DType.FLOAT32)
+            decay = code.variable(power.format(f"{top} - {shift}"), top.tile, DType.FLOAT32)
             # Summed as they are multiplied, in 16 bits, so that their rounding cancels in the quotient.
             weights = code.convert(weights, self.values.dtype)
             added = fold_rows(emit, code.convert(weights, DType.FLOAT32), "add")

@@ -1,10 +1,11 @@
 """What every template offers, and the tiling that they share."""
 
 import abc
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from camshaft.compiler.codegen.code import Tile
+from camshaft.compiler.codegen.code import Tile, Value
 from camshaft.compiler.codegen.emitter import Emitter, Guards
 from camshaft.compiler.kernel import Kernel, Tactic
 from camshaft.compiler.targets import Target
@@ -53,6 +54,10 @@ class Template(abc.ABC):
         """What `tactic` needs for up to `work`."""
         return ()
 
+    def descriptors(self, tactic: Tactic) -> int:
+        """How many each block makes. Its last scratch buffer holds them."""
+        return 0
+
     def extent(self, axes: Iterable[int]) -> Dim:
         return volume(self.kernel.space[axis] for axis in axes)
 
@@ -69,6 +74,22 @@ def block_position(emit: Emitter, counts: Sequence[Dim]) -> Coordinates:
     """This block's place in a row-major grid of `counts`."""
     number = emit.index.variable(emit.code.let("tl.program_id(0)", (), DType.INT32), volume(counts))
     return unflatten(number, counts)
+
+
+@contextlib.contextmanager
+def each_position(emit: Emitter, counts: Sequence[Dim], crew: int, before: Dim) -> Iterator[Coordinates]:
+    """The same, or with a `crew`, a loop over every place that falls to this block.
+
+    Blocks take turns, going on from where an earlier loop over `before` places left off.
+    """
+    if not crew:
+        yield block_position(emit, counts)
+        return
+    (own,) = block_position(emit, [crew])
+    first, total = emit.index.value((own + crew - before % crew) % crew), emit.index.value(volume(counts))
+    number = Value(emit.code.name("tile"), (), DType.INT32)
+    with emit.code.block(f"for {number} in tl.range({first}, {total}, {crew}, flatten=True)"):
+        yield unflatten(emit.index.variable(number, volume(counts)), counts)
 
 
 def tile_positions(emit: Emitter, number: Dim, tile: Tile, extent: Dim) -> tuple[Dim, Guards]:

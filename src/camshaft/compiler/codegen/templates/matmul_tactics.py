@@ -26,6 +26,18 @@ _TENSOR_CORE_TILES = (
     (64, 32, 4),
     (64, 16, 4),
 )
+# Rows, columns, warps, blocks on each multiprocessor, and whether the copy engine serves the epilogue.
+_CREWS = (
+    (128, 256, 8, 1, True),
+    (128, 256, 8, 1, False),
+    (128, 128, 8, 1, True),
+    (128, 128, 4, 2, True),
+    (128, 128, 4, 2, False),
+    (64, 128, 4, 2, True),
+    (128, 64, 4, 2, True),
+)
+_MOST_STAGES = 5
+_RESERVED_BYTES = 1536
 _PLAIN_TILES = ((64, 64, 4), (32, 32, 4), (16, 32, 2))
 
 # One multiprocessor, per microsecond. They come from an H100, and only their ratios matter.
@@ -47,6 +59,8 @@ class Problem:
     itemsize: int
     tensor_cores: bool
     may_split: bool
+    copied_bytes: int | None
+    """What the copy engine could move for each element of the result. None if it can load no operand."""
 
     def tiles(self, height: int, width: int) -> int:
         return self.batch * -(-self.rows // height) * -(-self.columns // width)
@@ -58,7 +72,28 @@ def rank_tactics(problem: Problem, target: Target) -> list[Tactic]:
     most = _MOST_TACTICS_FOR_BYTES if problem.itemsize == 1 else _MOST_TACTICS
     kept = ranked[: most if problem.tensor_cores else _MOST_TACTICS_WITHOUT_TENSOR_CORES]
     # One tactic always needs no scratch memory, whatever the workspace limit is.
-    return list(dict.fromkeys([*kept, next(tactic for tactic in ranked if tactic.splits == 1)]))
+    return list(
+        dict.fromkeys(
+            [*kept, next(tactic for tactic in ranked if tactic.splits == 1), *_crews(problem, target)]
+        )
+    )
+
+
+def _crews(problem: Problem, target: Target) -> Iterator[Tactic]:
+    """The model cannot rank these, so they run only where timing has shown them to be faster."""
+    if problem.copied_bytes is None or not (problem.tensor_cores and target.has_copy_engine):
+        return
+    step = max(_fitted(128 // problem.itemsize, problem.depth), 32 // problem.itemsize)
+    for height, width, warps, together, copies in _CREWS:
+        crew, staged = (
+            target.multiprocessors * together,
+            height * width * max(problem.copied_bytes * copies, 1),
+        )
+        room = target.shared_bytes // together - _RESERVED_BYTES - staged
+        stages = min(room // ((height + width) * step * problem.itemsize), _MOST_STAGES)
+        suits = width <= max(power_of_two_above(problem.columns), 64) and problem.tiles(height, width) > crew
+        if suits and stages >= 4 - together:
+            yield Tactic((height, width, step), warps, stages, crew=crew, copies_results=copies)
 
 
 def _tactics(problem: Problem, target: Target) -> Iterator[Tactic]:

@@ -1,0 +1,98 @@
+"""Tensors that lie in memory as plain matrices, whose tiles Hopper's copy engine (TMA) can move whole."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from camshaft.compiler.codegen.code import Tile, Value
+from camshaft.compiler.codegen.emitter import Emitter, memory_type
+from camshaft.compiler.ir import primitives as p
+from camshaft.compiler.ir.tensor import Tensor, in_dependency_order
+from camshaft.core.dtypes import DType
+from camshaft.core.index import Dim, Var, bounds, substitute
+from camshaft.core.shapes import Coordinates, position
+
+DESCRIPTOR_BYTES = 128
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Matrix:
+    slot: int
+    dtype: DType
+    start: int
+    pitch: int
+    """Both in elements. Those of a row are neighbours."""
+    shape: tuple[Dim, Dim]
+
+    def describe(self, emit: Emitter, tile: Tile) -> "Descriptor":
+        shape = ", ".join(str(emit.index.value(extent)) for extent in self.shape)
+        text = f"pointer{self.slot} + {self.start}, [{shape}], [{self.pitch}, 1], {list(tile)}"
+        return Descriptor(emit, emit.code.variable(f"tl.make_tensor_descriptor({text})", tile, self.dtype))
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Moves the tile at a corner. Reads beyond the matrix give zeros, and writes there are dropped."""
+
+    emit: Emitter
+    variable: Value
+
+    def load(self, row: Dim, column: Dim) -> Value:
+        own = self.variable
+        return self.emit.code.let(f"{own}.load({self._corner(row, column)})", own.tile, own.dtype)
+
+    def store(self, row: Dim, column: Dim, value: Value) -> None:
+        code, own = self.emit.code, self.variable
+        tile = code.spread(code.convert(value, own.dtype), own.tile)
+        code.line(f"{own}.store({self._corner(row, column)}, {tile})")
+
+    def _corner(self, row: Dim, column: Dim) -> str:
+        return f"[{self.emit.index.value(row)}, {self.emit.index.value(column)}]"
+
+
+def matrix_at(load: p.Load, dtype: DType, at: Coordinates, row: Dim, column: Dim) -> Matrix | None:
+    """The matrix that `at` walks as the variables `row` and `column` advance, if it is one."""
+    if not (isinstance(row, Var) and isinstance(column, Var)) or bounds(row)[1] >= 2**31:
+        return None
+    place = position(at, load.strides) + load.offset
+    start = substitute(place, {row: 0, column: 0})
+    pitch = substitute(place, {row: 1, column: 0}) - start
+    if not (isinstance(start, int) and isinstance(pitch, int)) or place != start + row * pitch + column:
+        return None
+    is_aligned = all(count * dtype.itemsize % _ALIGNMENT == 0 for count in (start, pitch))
+    fits = is_aligned and pitch > bounds(column)[1] and dtype.itemsize <= 4
+    return (
+        Matrix(load.slot, memory_type(dtype), start, pitch, (row.last + 1, column.last + 1)) if fits else None
+    )
+
+
+def matrix_behind(tensor: Tensor, at: Coordinates, row: Dim, column: Dim) -> Matrix | None:
+    """The same for an operand that only rearranges what is in memory."""
+    while isinstance(op := tensor.op, p.View) and not op.guards:
+        tensor, at = tensor.inputs[0], p.apply(op.index, p.axes(tensor.shape), at)
+    return matrix_at(op, tensor.dtype, at, row, column) if isinstance(op, p.Load) else None
+
+
+def matrices_among(
+    reads: Iterable[tuple[Tensor, Coordinates]], computed: Tensor, row: Dim, column: Dim
+) -> dict[Tensor, Matrix]:
+    """Of the loads that `reads` lead to short of `computed`, those that are read as one matrix only."""
+    found: dict[Tensor, set[Matrix | None]] = defaultdict(set)
+    pending, seen = list(reads), set()
+    while pending:
+        tensor, at = read = pending.pop()
+        if tensor is computed or read in seen:
+            continue
+        seen.add(read)
+        match op := tensor.op:
+            case p.Load():
+                found[tensor].add(matrix_at(op, tensor.dtype, at, row, column))
+            case p.Map():
+                pending += [(source, at) for source in tensor.inputs]
+            case p.View(index, ()):
+                pending.append((tensor.inputs[0], p.apply(index, p.axes(tensor.shape), at)))
+            case _:
+                for source in in_dependency_order([tensor], stop_at=lambda other: other is computed):
+                    found[source].add(None)
+    return {tensor: matrix for tensor, (matrix, *others) in found.items() if matrix and not others}
