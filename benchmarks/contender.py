@@ -24,6 +24,9 @@ class Contender(abc.ABC):
     def outputs(self) -> list[Array]:
         """For the row's example inputs, in the zoo's order."""
 
+    @abc.abstractmethod
+    def peak_bytes(self) -> int: ...
+
     def error(self) -> float:
         return self._workspace.distance_from_reference(self._row, self.outputs())
 

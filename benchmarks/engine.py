@@ -7,6 +7,8 @@ import camshaft
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
 from benchmarks.workspace import Workspace
+from camshaft.analysis.profiling.ceilings import Ceilings
+from camshaft.analysis.profiling.kernels import describe_kernels
 from camshaft.core.dtypes import Array
 from camshaft.engine.file import read_engine
 from camshaft.runtime.binding import bind
@@ -50,3 +52,15 @@ class BuiltEngine(Contender):
 
     def arena_bytes(self) -> int:
         return self._plan.arena_bytes
+
+    def peak_bytes(self) -> int:
+        return self._fixed_bytes() + self._plan.arena_bytes + self._plan.counter_bytes
+
+    def floor_milliseconds(self) -> float:
+        ceilings, kernels = Ceilings.of(gpus()[0]), describe_kernels(self._plan, self._sizes)
+        multiplying = sum(k.work.operations / ceilings.rate(k.work.arithmetic) for k in kernels)
+        return 1e3 * max(multiplying, self._fixed_bytes() / ceilings.bytes_per_second)
+
+    def _fixed_bytes(self) -> int:
+        ports = sum(array.nbytes for array in (*self._inputs.values(), *self._outputs.values()))
+        return int(ports) + sum(blob.size for blob in set(self._plan.weights))

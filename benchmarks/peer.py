@@ -38,12 +38,16 @@ class Peer(Contender):
             model(*inputs)
         with lock:
             graph, self._outputs = _captured(model, inputs)
+        self._peak_bytes = int(torch.cuda.max_memory_allocated())
         # The graph reads these by address, and does not keep them alive.
         self._operands = (model, inputs)
 
         stream = gpus()[0].stream()
         torch.cuda.set_stream(torch.cuda.ExternalStream(int(stream.handle)))
         super().__init__(row, workspace, stream, graph.replay)
+
+    def peak_bytes(self) -> int:
+        return self._peak_bytes
 
     def outputs(self) -> list[Array]:
         self.replay()
@@ -91,6 +95,7 @@ def _captured(
         for _ in range(_RUNS_BEFORE_CAPTURE):
             model(*inputs)
     torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()  # What cuDNN and Inductor took to time kernels does not count.
     graph = torch.cuda.CUDAGraph()
     try:
         with torch.cuda.graph(graph, stream=stream):

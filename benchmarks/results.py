@@ -21,6 +21,8 @@ class Timed:
     """From the fastest round to the slowest, as a share of `milliseconds`."""
     error: float
     """The distance of its outputs from the FP32 model's."""
+    peak_bytes: int = 0
+    """The GPU memory that its weights, inputs, outputs and intermediate tensors take at most."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Build:
     warm_seconds: float
     launches: int
     arena_bytes: int
+    floor_milliseconds: float = 0
+    """The least that the GPU could take over its products, or to move its weights, inputs and outputs."""
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,9 @@ def _measure(row: Row, peers: Mapping[str, Worker], workspace: Workspace, gpu: s
     cold, warm = _build(row, workspace, "cold"), _build(row, workspace, "warm")
     with crew() as start:
         engine = start(_ENGINE, row, workspace)
-        build = Build(cold, warm, engine.call("launches"), engine.call("arena_bytes"))
+        build = Build(cold, warm, *map(engine.call, ("launches", "arena_bytes", "floor_milliseconds")))
         log.info("%s: checking and timing", row)
-        error = engine.call("error")
+        error, peak_bytes = engine.call("error"), engine.call("peak_bytes")
         if not error <= TOLERANCE:
             raise CheckError(
                 f"camshaft's outputs are {error:.1e} from the FP32 model's, and the limit is {TOLERANCE}.",
@@ -95,10 +95,10 @@ def _measure(row: Row, peers: Mapping[str, Worker], workspace: Workspace, gpu: s
             )
         rounds = []
         peer_rounds: dict[str, list[float]] = {name: [] for name in peers}
-        errors = {}
+        facts = {}
         for name, peer in peers.items():
             with contextlib.suppress(WorkerError):
-                errors[name] = peer.call("error")
+                facts[name] = peer.call("error"), peer.call("peak_bytes")
         failures = {}
         for _ in range(_ROUNDS):
             rounds.append(engine.call("time_round"))
@@ -107,9 +107,9 @@ def _measure(row: Row, peers: Mapping[str, Worker], workspace: Workspace, gpu: s
                     peer_rounds[name].append(peer.call("time_round"))
                 except WorkerError as failure:
                     failures[name] = Failed(str(failure))
-    outcomes = {name: failures.get(name) or _timed(peer_rounds[name], errors[name]) for name in peers}
+    outcomes = {name: failures.get(name) or _timed(peer_rounds[name], *facts[name]) for name in peers}
     today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    return Result(row, gpu, today, _versions(), build, _timed(rounds, error), outcomes)
+    return Result(row, gpu, today, _versions(), build, _timed(rounds, error, peak_bytes), outcomes)
 
 
 def _build(row: Row, workspace: Workspace, state: str) -> float:
@@ -122,9 +122,9 @@ def _build(row: Row, workspace: Workspace, state: str) -> float:
         return float(start(_BUILD, row, workspace, environment=caches).call("seconds"))
 
 
-def _timed(rounds: Sequence[float], error: float) -> Timed:
+def _timed(rounds: Sequence[float], error: float, peak_bytes: int) -> Timed:
     median = statistics.median(rounds)
-    return Timed(median, (max(rounds) - min(rounds)) / median, error)
+    return Timed(median, (max(rounds) - min(rounds)) / median, error, peak_bytes)
 
 
 def _versions() -> dict[str, str]:

@@ -10,7 +10,16 @@ def markdown(results: Sequence[Result]) -> str:
     """A table of times, a table of builds, and a note on each peer that fell short."""
     peers = list(dict.fromkeys(name for result in results for name in result.peers))
     times = _table(
-        ["Model", "Batch", "camshaft, ms", *(f"{name}, ms" for name in peers), "Speed-up", "GPU", "Date"],
+        [
+            "Model",
+            "Batch",
+            "camshaft, ms",
+            *(f"{name}, ms" for name in peers),
+            "Speed-up",
+            "Over the floor",
+            "GPU",
+            "Date",
+        ],
         (
             [
                 result.row.model,
@@ -18,6 +27,7 @@ def markdown(results: Sequence[Result]) -> str:
                 _time(result.camshaft),
                 *(_time(result.peers.get(name)) for name in peers),
                 "" if result.speedup is None else f"{result.speedup:.2f}x",
+                _over_the_floor(result),
                 result.gpu,
                 result.date,
             ]
@@ -25,14 +35,25 @@ def markdown(results: Sequence[Result]) -> str:
         ),
     )
     builds = _table(
-        ["Model", "Batch", "Error", "Launches", "Arena, MiB", "Cold build, s", "Warm build, s", "Set-up"],
+        [
+            "Model",
+            "Batch",
+            "Error",
+            "Launches",
+            "Memory, MiB",
+            "Least peer's, MiB",
+            "Cold build, s",
+            "Warm build, s",
+            "Set-up",
+        ],
         (
             [
                 result.row.model,
                 result.row.batch,
                 f"{result.camshaft.error:.1e}",
                 result.build.launches,
-                f"{result.build.arena_bytes / 2**20:.1f}",
+                _least_memory([result.camshaft]),
+                _least_memory(result.peers.values()),
                 f"{result.build.cold_seconds:.1f}",
                 f"{result.build.warm_seconds:.1f}",
                 ", ".join([result.gpu, *(f"{name} {number}" for name, number in result.versions.items())]),
@@ -48,6 +69,16 @@ def _time(outcome: Timed | Failed | None) -> str:
     if isinstance(outcome, Timed):
         return f"{outcome.milliseconds:.3f} ({outcome.spread:.1%})"
     return "" if outcome is None else "failed"
+
+
+def _over_the_floor(result: Result) -> str:
+    floor = result.build.floor_milliseconds
+    return f"{result.camshaft.milliseconds / floor:.1f}x" if floor else ""
+
+
+def _least_memory(outcomes: Iterable[Timed | Failed]) -> str:
+    peaks = [outcome.peak_bytes for outcome in outcomes if isinstance(outcome, Timed) and outcome.peak_bytes]
+    return f"{min(peaks) / 2**20:.0f}" if peaks else ""
 
 
 def _notes(result: Result) -> Iterator[str]:

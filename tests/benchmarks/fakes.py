@@ -17,6 +17,9 @@ class Logged:
         with (self.workspace.models / "events").open("a") as events:
             events.write(f"{self.name} {event}\n")
 
+    def peak_bytes(self):
+        return (5 if self.name == "camshaft" else 9) << 20
+
 
 class Reference(Logged):
     def __init__(self, model, workspace, threads):
@@ -65,6 +68,9 @@ class BuiltEngine(Logged):
 
     def launches(self):
         return 57
+
+    def floor_milliseconds(self):
+        return 0.5
 
     def arena_bytes(self):
         return 3 << 20

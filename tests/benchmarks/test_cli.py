@@ -34,8 +34,8 @@ def test_a_row_is_prepared_then_built_then_checked_then_timed_in_turns(benchmark
         *[f"{name} time" for name in names] * 5,
     ]
     (result,) = read_results(tmp_path / "results.json")
-    assert result.build == Build(cold_seconds=40.0, warm_seconds=4.0, launches=57, arena_bytes=3 << 20)
-    assert result.camshaft == Timed(2.0, pytest.approx(0.2), 2e-3)
+    assert result.build == Build(40.0, 4.0, launches=57, arena_bytes=3 << 20, floor_milliseconds=0.5)
+    assert result.camshaft == Timed(2.0, pytest.approx(0.2), 2e-3, 5 << 20)
     assert result.speedup == 2.5
     assert outcome.stdout == (tmp_path / "results.md").read_text()
 

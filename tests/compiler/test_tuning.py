@@ -1,6 +1,7 @@
 """The tuner and the timing cache, with a bench whose timings the test dictates."""
 
 import contextlib
+import itertools
 import json
 import logging
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from camshaft.compiler.codegen.cubins import Binary
 from camshaft.compiler.codegen.programs import definition_of
 from camshaft.compiler.kernel import Tactic
 from camshaft.compiler.pipeline import CompileOptions
-from camshaft.compiler.tuning import tuner
+from camshaft.compiler.tuning import allowance, tuner
 from camshaft.compiler.tuning.bench import Trial
 from camshaft.compiler.tuning.cache import Timing, TimingCache
 from camshaft.core.errors import CompileError
@@ -92,6 +93,26 @@ def test_the_cache_serves_later_builds_with_or_without_a_gpu(rig, cache_path):
         assert (tactics_of(again), again.tuned_on, rig.timed) == (tactics_of(tuned), GPU.name, [])
     layers(cache_path).compile("sm_90", SimpleNamespace(name="Another GPU"))
     assert rig.timed
+
+
+def test_a_time_limit_goes_to_the_costliest_kernels_first(rig, cache_path, monkeypatch):
+    text = """g (float16[512,64] x) => (float16[512,64] y) {
+        a = MatMul(x, u)  b = MatMul(a, v)  y = MatMul(b, w) }"""
+    model = parse(text, u=(64, 256), v=(256, 2048), w=(2048, 64))
+    clock = itertools.count()  # Each round seems to take a second.
+    monkeypatch.setattr(allowance, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(tuner, "usable_cores", lambda: 1)
+    rig.microseconds = lambda tactic, sizes: tactic.tile[0] * tactic.tile[1]
+
+    def tuned(seconds):
+        options = CompileOptions(timing_cache=cache_path, allowance=allowance.Allowance(seconds))
+        return Case(model, options=options).compile("sm_90", GPU)
+
+    guessed = tuned(0)
+    assert (rig.timed, guessed.tuned_on) == ([], None)
+    changed = [new != old for new, old in zip(tactics_of(tuned(1)), tactics_of(guessed), strict=True)]
+    assert changed == [False, True, False]
+    assert tuned(2).tuned_on == GPU.name  # The cache has kept the first.
 
 
 def test_each_end_of_a_range_gets_its_own_tactic(rig, cache_path):

@@ -82,7 +82,11 @@ def test_reading_and_finishing_overlap_the_network_within_bounds():
 def test_work_that_turns_out_slow_goes_to_threads_for_a_while():
     pace = Pace()
     assert all(pace.is_quick() and pace.timed(lambda: True) for _ in range(1000))
+    pace = Pace()
     pace.timed(lambda: time.sleep(0.1))
+    assert pace.is_quick()
+    for _ in range(6):
+        pace.timed(lambda: time.sleep(0.011))
     assert [pace.is_quick() for _ in range(5000)] == [False] * 4095 + [True] * 905
 
 

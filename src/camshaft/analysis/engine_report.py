@@ -35,6 +35,7 @@ def describe_engine(contents: Contents) -> dict[str, Any]:
         "unchecked": provenance.unchecked,
         "network": contents.network,
         "recipe": contents.recipe,
+        "stages": [name.rpartition(" ")[0] for name in contents.stages],
         "labels": None if contents.labels is None else list(contents.labels),
         "model_sha256": provenance.model_sha256,
         "versions": provenance.versions,

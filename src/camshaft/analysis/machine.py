@@ -23,6 +23,8 @@ _NEEDED_FOR = {
     "filelock": "building for a GPU",
     "ml_dtypes": "building",
     "pillow": "reading images",
+    "nvidia-nvimgcodec-cu13": "decoding JPEG files on a GPU",
+    "nvidia-nvjpeg": "decoding JPEG files on a GPU",
     "omegaconf": "reading specs",
     "pydantic": "reading specs",
 }

@@ -49,6 +49,10 @@ def build(
         str | None,
         typer.Option(metavar="FILE", help="Remember the fastest tactics here, not in the user's cache."),
     ] = None,
+    tuning_seconds: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=0, help="Tune for about this long, the costliest kernels first."),
+    ] = None,
     workspace: Annotated[
         int, typer.Option(metavar="MiB", min=0, help="The most scratch memory for one kernel.")
     ] = 1024,
@@ -106,6 +110,7 @@ def build(
         check_inputs=None if check_inputs is None else read_arrays(check_inputs),
         workspace_bytes=workspace << 20,
         timing_cache=timing_cache,
+        tuning_seconds=tuning_seconds,
         strict=strict,
         layers_precision=layer_precision,
         calibration_method=calibration_method,

@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from camshaft.core.dtypes import Array
+from camshaft.core.dtypes import Array, DType
 from camshaft.core.errors import InputError
 from camshaft.core.shapes import format_shape
 from camshaft.engine.contents import TensorInfo
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     sample: Sample
     geometries: tuple[Geometry, ...]
     values: dict[str, Array]
-    sizes: dict[str, tuple[int, ...]]
+    sizes: Mapping[str, tuple[int, ...]]
     """Its shape in every input. Only rows that agree in these share a batch."""
 
 
@@ -65,7 +65,8 @@ class Feeder:
         self.skips = skip_unreadable
         self.stages = NO_STAGES
         """Those on the device that its batches are on."""
-        self._fitting: set[tuple[str, tuple[int, ...] | None]] = set()
+        self._fitting: Mapping[str, tuple[int, ...]] | None = None
+        """The sizes that were last found to fit."""
 
     def batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
         """In order. Threads prepare the next ones meanwhile."""
@@ -79,29 +80,28 @@ class Feeder:
             for i in self.inputs
         }
 
-    @contextlib.contextmanager
-    def noting_unreadable(self) -> Iterator[None]:
-        """Name and count an image that the block cannot read, unless that is to stop the work."""
-        try:
-            yield
-        except UnreadableImageError as error:
-            if not self.skips:
-                raise
-            error.__cause__ = error.__context__ = None  # Tracebacks would keep decoders' buffers alive.
-            self.unreadable.append(error.with_traceback(None))
-            if len(self.unreadable) <= _MOST_WARNINGS:
-                log.warning("%s It is left out.", error.cause)
+    def leave_out(self, error: UnreadableImageError) -> None:
+        """Name and count an image that cannot be read, unless that is to stop the work."""
+        if not self.skips:
+            raise error
+        error.__cause__ = error.__context__ = None  # Tracebacks would keep decoders' buffers alive.
+        self.unreadable.append(error.with_traceback(None))
+        if len(self.unreadable) <= _MOST_WARNINGS:
+            log.warning("%s It is left out.", error.cause)
 
     def _batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
         rows: list[Row] = []
         with contextlib.closing(in_parallel(self._row, samples, self.batch_size + thread_count())) as jobs:
             for job in jobs:
-                with self.noting_unreadable():
+                try:
                     row = job()
-                    if rows and row.sizes != rows[0].sizes:
-                        yield self._stack(rows)
-                        rows = []
-                    rows.append(row)
+                except UnreadableImageError as error:
+                    self.leave_out(error)
+                    continue
+                if rows and row.sizes != rows[0].sizes:
+                    yield self._stack(rows)
+                    rows = []
+                rows.append(row)
                 if len(rows) == self.batch_size:
                     yield self._stack(rows)
                     rows = []
@@ -121,18 +121,17 @@ class Feeder:
         to_come: Mapping[str, tuple[int, ...]],
     ) -> Row:
         """`to_come` has the shapes of images whose values are made later, a batch at a time."""
-        given = images | self.adapter.feed(sample, geometries, self.inputs)
-        sizes, values = dict(to_come) | {name: value.shape for name, value in given.items()}, {}
-        for tensor in self.inputs:
-            self._require_fit(tensor.name, sizes.get(tensor.name), sample)
-            if (value := given.get(tensor.name)) is not None:
-                rounded = np.rint(value) if tensor.dtype.is_integer and value.dtype.kind == "f" else value
-                values[tensor.name] = rounded.astype(tensor.dtype.numpy, copy=False)
+        values, sizes = images | self.adapter.feed(sample, geometries, self.inputs), to_come
+        if values:
+            values = {t.name: _as_type(values[t.name], t.dtype) for t in self.inputs if t.name in values}
+            sizes = {**to_come, **{name: value.shape for name, value in values.items()}}
+        if sizes != self._fitting:
+            for tensor in self.inputs:
+                self._require_fit(tensor.name, sizes.get(tensor.name), sample)
+            self._fitting = sizes
         return Row(sample, geometries, values, sizes)
 
     def _require_fit(self, name: str, shape: tuple[int, ...] | None, sample: Sample) -> None:
-        if (name, shape) in self._fitting:
-            return
         if shape is None or not lies_within(shape, self.shapes[name]):
             taken = " to ".join(dict.fromkeys(format_shape(self.shapes[name][end][1:]) for end in (0, -1)))
             found = "nothing" if shape is None else format_shape(shape)
@@ -140,9 +139,13 @@ class Feeder:
                 f"The input {name} takes {taken}, but {sample} gives it {found}.",
                 "Check the network's name and the recipe, or build the engine for that size.",
             )
-        self._fitting.add((name, shape))
 
     def _stack(self, rows: list[Row]) -> Batch:
         padded = rows + rows[-1:] * (self.smallest_batch - len(rows))
         feed = {name: np.array([row.values[name] for row in padded]) for name in rows[0].values}
         return Batch([row.sample for row in rows], [row.geometries for row in rows], feed)
+
+
+def _as_type(value: Array, dtype: DType) -> Array:
+    rounded = np.rint(value) if dtype.is_integer and value.dtype.kind == "f" else value
+    return rounded.astype(dtype.numpy, copy=False)

@@ -15,6 +15,7 @@ from camshaft.vision.adapter import Labels
 from camshaft.vision.feeding import Batch, Feeder
 from camshaft.vision.gpu.digests import SOUND
 from camshaft.vision.gpu.stages import Run
+from camshaft.vision.images import UnreadableImageError
 from camshaft.vision.samples import Outputs, Result, Sample
 from camshaft.vision.threads import in_parallel, prefetched, thread_count
 
@@ -66,11 +67,14 @@ class Predictor:
             results, ahead = self._results(ran, advance), 0 if quick else feeder.batch_size + thread_count()
             with contextlib.closing(in_parallel(work, results, ahead, lambda _: quick)) as jobs:
                 for job in jobs:
-                    with feeder.noting_unreadable():
+                    try:
                         had_image, finished = job()
-                        self.images += had_image
-                        done += 1
-                        yield finished
+                    except UnreadableImageError as error:
+                        feeder.leave_out(error)
+                        continue
+                    self.images += had_image
+                    done += 1
+                    yield finished
         self.seconds += time.perf_counter() - started
         if not done:
             raise _nothing_read(feeder, skipped_before)

@@ -13,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 16  # Beyond this they only wait for the interpreter's lock.
 _QUICK_SECONDS = 5e-4
+_LONGEST_COUNTED = 0.01  # One long pause, such as the garbage collector's, proves nothing.
 _TIMED_TOGETHER = 128
 _DISTRUSTED_FOR = 4096
 
@@ -55,7 +56,7 @@ class Pace:
     def timed(self, work: Callable[[], R]) -> R:
         started = time.perf_counter()
         result = work()
-        self._seconds += time.perf_counter() - started
+        self._seconds += min(time.perf_counter() - started, _LONGEST_COUNTED)
         self._timed += 1
         if self._seconds > _TIMED_TOGETHER * _QUICK_SECONDS:
             self._seconds, self._timed, self._distrusted = 0, 0, self._distrusted or _DISTRUSTED_FOR

@@ -40,6 +40,7 @@ def generate_engine(spec: Spec, network: str, device: str | None, targets: Seque
         device=device,
         workspace_bytes=tensorrt.workspace_bytes,
         timing_cache=section.timing_cache,
+        tuning_seconds=section.tuning_seconds,
         recipe=recipe_to_store(spec, inputs, shapes),
         labels=spec.labels_to_store(outputs),
         network=network,

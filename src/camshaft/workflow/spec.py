@@ -99,6 +99,7 @@ class GenTrtEngine(Section):
     gpu_id: GpuIndex = 0
     verbose: bool = False
     timing_cache: Location | None = None
+    tuning_seconds: Annotated[float, Field(ge=0)] | None = None
     input_channel: Count | None = None
     input_height: Count | None = None
     input_width: Count | None = None

@@ -26,7 +26,7 @@ from camshaft.vision.gpu.resampling import (
     sampling_of,
 )
 from camshaft.vision.gpu.stages import Stage, Stages
-from camshaft.vision.images import read_image
+from camshaft.vision.images import UnreadableImageError, read_image
 from camshaft.vision.preprocess import visible_pixels
 from camshaft.vision.samples import Sample, Source, read_source
 from camshaft.vision.threads import Pace, in_parallel, prefetched, thread_count
@@ -34,13 +34,20 @@ from camshaft.vision.threads import Pace, in_parallel, prefetched, thread_count
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Picture:
-    content: Jpeg | Array
-    nbytes: int
-    """Once it is decoded."""
+@dataclass(frozen=True, eq=False)
+class _Placement:
+    """What images of one size have in common."""
+
     geometry: Geometry
     sampling: Sampling
+    room: int
+    """The bytes that one takes in a buffer."""
+
+
+@dataclass(slots=True)
+class _Picture:
+    content: Jpeg | Array
+    placement: _Placement
     start: int = 0
     """In its batch's buffer."""
 
@@ -72,6 +79,7 @@ class GpuFeeder(Feeder):
         self._stage = stage
         self._most_bytes, self._most_lines, self._most_taps = map(stage.most, ("bytes", "lines", "taps_down"))
         self._placement = functools.lru_cache(1024)(self._place)
+        self._layout = functools.lru_cache(1024)(self._lay_out)
         self._decoder = decoder_on(stages.gpu) if stages.gpu else None
         self._stream = stages.gpu.stream() if stages.gpu else None
         self._pool = Pool(self._stream) if self._stream else None
@@ -100,9 +108,16 @@ class GpuFeeder(Feeder):
             return self._decoder is not None and all(map(may_be_jpeg, sample.images)) and pace.is_quick()
 
         with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), is_quick)) as jobs:
-            for row, pictures in filter(None, map(pace.timed, jobs)):
-                more_bytes = sum(aligned(picture.nbytes) for picture in pictures)
-                more_lines = max((len(picture.sampling.lines) for picture in pictures), default=0)
+            for job in jobs:
+                try:
+                    row, pictures = pace.timed(job)
+                except UnreadableImageError as error:
+                    self.leave_out(error)
+                    continue
+                more_bytes = more_lines = 0
+                for picture in pictures:
+                    more_bytes += picture.placement.room
+                    more_lines = max(more_lines, len(picture.placement.sampling.lines))
                 is_full = nbytes + more_bytes > self._most_bytes or lines + more_lines > self._most_lines
                 if rows and (is_full or len(rows) == self.batch_size or row.sizes != rows[0][0].sizes):
                     yield rows
@@ -112,52 +127,52 @@ class GpuFeeder(Feeder):
         if rows:
             yield rows
 
-    def _read(self, sample: Sample) -> tuple[Row, list[_Picture]] | None:
-        with self.noting_unreadable():
-            pictures = [self._picture(source) for source in sample.images]
-            geometries = tuple(picture.geometry for picture in pictures)
-            shapes = {
-                tensor.name: self.recipe.shape_at(*geometry.canvas)
-                for tensor, geometry in zip(self.image_inputs, geometries, strict=False)
-            }
-            return self._completed(sample, geometries, {}, shapes), pictures
-        return None
+    def _read(self, sample: Sample) -> tuple[Row, list[_Picture]]:
+        pictures = list(map(self._picture, sample.images))
+        geometries, shapes = self._layout(*[picture.placement for picture in pictures])
+        return self._completed(sample, geometries, {}, shapes), pictures
+
+    def _lay_out(self, *placements: _Placement) -> tuple[tuple[Geometry, ...], dict[str, tuple[int, ...]]]:
+        geometries = tuple(placement.geometry for placement in placements)
+        pairs = zip(self.image_inputs, geometries, strict=False)
+        return geometries, {tensor.name: self.recipe.shape_at(*geometry.canvas) for tensor, geometry in pairs}
 
     def _picture(self, source: Source) -> _Picture:
-        channels = self.recipe.channels
-        if self._decoder and may_be_jpeg(source) and (file := read_plain_jpeg(source)):
-            geometry, sampling = self._placement(file.height, file.width)
-            if sampling is not None:
-                return _Picture(file, file.height * file.width * channels, geometry, sampling)
+        file = read_plain_jpeg(source) if self._decoder and may_be_jpeg(source) else None
+        if file and (placement := self._placement(file.height, file.width)):
+            return _Picture(file, placement)
         image = read_source(source, self.recipe.mode)
-        geometry, sampling = self._placement(image.height, image.width)
-        pixels = np.asarray(image)
-        if sampling is None:
-            pixels = np.rint(visible_pixels(image, geometry, self.recipe.interpolation)).astype(np.uint8)
-            size, (top, left) = pixels.shape[:2], (part.start for part in geometry.window)
-            sampling = sampling_of(Geometry(size, size, (top, left), geometry.canvas), "nearest", channels)
-        return _Picture(pixels, pixels.nbytes, geometry, sampling)
+        if placement := self._placement(image.height, image.width):
+            return _Picture(np.asarray(image), placement)
+        geometry = Geometry.of(self.recipe, image.height, image.width)
+        pixels = np.rint(visible_pixels(image, geometry, self.recipe.interpolation)).astype(np.uint8)
+        size, (top, left) = pixels.shape[:2], (part.start for part in geometry.window)
+        copying = sampling_of(
+            Geometry(size, size, (top, left), geometry.canvas), "nearest", self.recipe.channels
+        )
+        return _Picture(pixels, _Placement(geometry, copying, aligned(pixels.nbytes)))
 
-    def _place(self, height: int, width: int) -> tuple[Geometry, Sampling | None]:
-        """An image that is too large for the kernels has no sampling, and the CPU resizes it."""
+    def _place(self, height: int, width: int) -> _Placement | None:
+        """None for an image that is too large for the kernels. The CPU resizes it, and they only copy it."""
         geometry, channels = Geometry.of(self.recipe, height, width), self.recipe.channels
         most_pixels = self._most_bytes // (channels * 2 * len(self.image_inputs))
         if height * width > min(most_pixels, Image.MAX_IMAGE_PIXELS or most_pixels):
-            return geometry, None
+            return None
         sampling = sampling_of(geometry, self.recipe.interpolation, channels)
         fits = sampling.most_taps <= self._most_taps and len(sampling.lines) <= self._most_lines
-        return geometry, sampling if fits else None
+        return _Placement(geometry, sampling, aligned(height * width * channels)) if fits else None
 
     def _decoded(self, rows: _Rows) -> tuple[_Rows, Array | OutputTensor]:
         """The rows that could be decoded, and one buffer of all their pixels."""
         pictures, end = [picture for _, own in rows for picture in own], 0
         for picture in pictures:
-            picture.start, end = end, end + aligned(picture.nbytes)
+            picture.start, end = end, end + picture.placement.room
         capacity = min(rounded_up(end), self._most_bytes)
         if self._pool is None or self._stream is None:
             buffer = np.zeros(capacity, np.uint8)
             for picture in pictures:
-                buffer[picture.start : picture.start + picture.nbytes] = np.ravel(picture.content)
+                values = np.ravel(picture.content)
+                buffer[picture.start : picture.start + values.size] = values
             return rows, buffer
         pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
         on_gpu = self._decoded_on_gpu(pictures, pixels.address)
@@ -165,11 +180,13 @@ class GpuFeeder(Feeder):
             return rows, pixels
         whole = []
         for row, own in rows:
-            with self.noting_unreadable():
+            try:
                 for source, picture in zip(row.sample.images, own, strict=True):
                     if picture.start not in on_gpu:
                         self._stream.upload(pixels.address + picture.start, self._on_cpu(source, picture))
                 whole.append((row, own))
+            except UnreadableImageError as error:
+                self.leave_out(error)
         return whole, pixels
 
     def _decoded_on_gpu(self, pictures: Sequence[_Picture], address: int) -> set[int]:
@@ -194,7 +211,9 @@ class GpuFeeder(Feeder):
         for tensor, pictures in zip(
             self.image_inputs, zip(*(own for _, own in rows), strict=True), strict=False
         ):
-            samplings, starts = [p.sampling for p in pictures], [p.start for p in pictures]
-            tables: dict[str, Any] = batch_tables(samplings, starts, pictures[0].geometry.canvas, count)
+            samplings, starts = [p.placement.sampling for p in pictures], [p.start for p in pictures]
+            tables: dict[str, Any] = batch_tables(
+                samplings, starts, pictures[0].placement.geometry.canvas, count
+            )
             batch.feed[tensor.name] = self._stage.run(self._tables | tables | {"pixels": pixels})["images"]
         return batch

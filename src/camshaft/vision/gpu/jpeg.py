@@ -17,9 +17,9 @@ from camshaft.vision.images import note_rotation
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".jpg", ".jpeg")
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_FRAMES = range(0xC0, 0xC3)  # Baseline, extended and progressive.
-_SCAN, _EXIF, _ADOBE = 0xDA, 0xE1, 0xEE
+_START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive.
+_EXIF, _ADOBE, _YCBCR = 0xE1, 0xEE, b"\x01"
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
 _SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")  # Grey, 4:4:4, 4:2:2 and 4:2:0.
@@ -53,26 +53,20 @@ def read_plain_jpeg(path: Path) -> Jpeg | None:
 
 
 def _plain(path: Path, content: bytes) -> Jpeg | None:
-    found, at, marker = None, len(_START), 0
-    while marker != _SCAN:
+    at, marker = len(_START), 0
+    while marker not in _FRAMES:
         lead, marker, length = _SEGMENT.unpack_from(content, at)
         body, at = at + _SEGMENT.size, at + 2 + length
-        if lead != 0xFF or (marker == _ADOBE and content[body + 11 : body + 12] != b"\x01"):
+        if lead != 0xFF or (marker == _ADOBE and content[body + 11 : body + 12] != _YCBCR):
             return None
         if marker == _EXIF:
             note_rotation(path, content[body:at])
-        if marker in _FRAMES:
-            bits, height, width, _ = _FRAME.unpack_from(content, body)
-            components = content[body + _FRAME.size : at]
-            if (
-                bits == 8
-                and height
-                and width
-                and components[1::3] in _SAMPLINGS
-                and components[::3] != b"RGB"
-            ):
-                found = Jpeg(content, height, width)
-    return found if content.startswith(_START) and content.rfind(_END, at) > 0 else None
+    bits, height, width, _ = _FRAME.unpack_from(content, body)
+    components, scan = content[body + _FRAME.size : at], content.index(_SCAN, at)
+    is_ordinary = bits == 8 and height and width and components[1::3] in _SAMPLINGS
+    may_be_rgb = components[::3] == b"RGB" or content.find(b"Adobe", at, scan) > 0
+    is_whole = content.startswith(_START) and content.rfind(_END, scan) > 0
+    return Jpeg(content, height, width) if is_ordinary and is_whole and not may_be_rgb else None
 
 
 class JpegDecoder:
