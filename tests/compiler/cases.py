@@ -268,6 +268,14 @@ def projections_with_a_residual():
 
 
 @case
+def wide_window_before_a_norm():
+    text = """g (float[N,5,6,8] x) => (float[N,5,6,8] y) {
+        t = Transpose<perm=[0,3,1,2]>(x)  c = Conv<group=8, pads=[2,2,2,2]>(t, w)  r = Relu(c)
+        u = Transpose<perm=[0,2,3,1]>(r)  y = LayerNormalization(u, scale) }"""
+    return Case(parse(text, w=(8, 1, 5, 5), scale=(8,)), batches(5, 6, 8), launches=2)
+
+
+@case
 def branches_decided_by_shape_and_by_data():
     text = """g (float[N,3] x) => (float[N,3] y) {
         width = Shape<start=1>(x)  wide = Greater(width, two)

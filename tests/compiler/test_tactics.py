@@ -27,6 +27,7 @@ FORCED = [
     ("grouped_conv", "matmul", Tactic((16, 16, 16), splits=2)),
     ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((32,))),
     ("depthwise_conv_with_a_multiplier", "pointwise", Tactic((16, 2))),
+    *(("wide_window_before_a_norm", "pointwise", Tactic((8, 8), strip=strip)) for strip in (2, 3, 6)),
     ("layer_norm_spelt_out_after_a_matmul", "reduction", Tactic((2, 8))),
     ("softmax_down_a_column", "reduction", Tactic((64, 2))),
     ("self_attention_with_a_mask", "attention", Tactic((16, 16))),

@@ -13,7 +13,7 @@ from camshaft.vision.feeding import Feeder
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.recipe import fit_recipe
 from camshaft.vision.samples import Frame, Sample
-from camshaft.vision.threads import Pace, thread_count
+from camshaft.vision.threads import thread_count
 from tests.vision.test_preprocess import RAW, recipe
 
 X = TensorInfo("x", DType.FLOAT32, (1, 3, 16, 16))
@@ -77,17 +77,6 @@ def test_reading_and_finishing_overlap_the_network_within_bounds():
     results.close()
     assert 12 <= len(taken) <= 20 + 2 * thread_count()
     assert threading.active_count() == threads
-
-
-def test_work_that_turns_out_slow_goes_to_threads_for_a_while():
-    pace = Pace()
-    assert all(pace.is_quick() and pace.timed(lambda: True) for _ in range(1000))
-    pace = Pace()
-    pace.timed(lambda: time.sleep(0.1))
-    assert pace.is_quick()
-    for _ in range(6):
-        pace.timed(lambda: time.sleep(0.011))
-    assert [pace.is_quick() for _ in range(5000)] == [False] * 4095 + [True] * 905
 
 
 def test_unreadable_images_are_counted_and_leave_the_batches_full(tmp_path, caplog):

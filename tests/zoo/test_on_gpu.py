@@ -51,23 +51,18 @@ def exported(tmp_path_factory):
 
 
 def hold_to_onnx_runtime(path, shapes, samples, distance, label):
-    build = functools.partial(camshaft.build, path, shapes=shapes, device="cuda", strict=True)
-    engine, session = build(check=False), open_session(str(path), optimise=False)
+    samples = list(samples)
+    checking = {"check_inputs": samples} if label in THRESHOLDED else {"check": False}
+    engine = camshaft.build(path, shapes=shapes, device="cuda", strict=True, **checking)
+    session = open_session(str(path), optimise=False)
     names, errors = [output.name for output in session.get_outputs()], []
     for inputs in samples:
         outputs = engine.run(inputs, device="cuda")
         errors.append(distance([outputs[name] for name in names], session.run(None, inputs)))
-        if errors[-1] > 1e-4 and label in THRESHOLDED:
-            optimised = open_session(str(path)).run(None, inputs)
-            print(f"\n{label}: {errors[-1]:.1e} from ONNX Runtime with its optimisations off")
-            errors[-1] = distance([outputs[name] for name in names], optimised)
-        if errors[-1] > 1e-4 and label in THRESHOLDED:
-            print(
-                f"\n{label}: {errors[-1]:.1e} with them on, before the reference follows the engine's masks"
-            )
-            provenance = build(check_inputs=inputs)._contents.provenance
-            assert list(provenance.unchecked) == ["cpu"]
-            errors[-1] = max(check.error for check in provenance.checks)
+    if max(errors) > 1e-4 and label in THRESHOLDED:
+        print(f"\n{label}: {errors} before the reference follows the engine's masks")
+        errors = [check.error for check in engine._contents.provenance.checks]
+        assert len(errors) == len(samples)
     launches = len(engine._contents.plans[0].launches)
     print(f"\n{label}: {launches} launches, errors {' '.join(f'{error:.1e}' for error in errors)}")
     assert max(errors) <= 1e-4

@@ -101,10 +101,13 @@ class Tactic:
     """If not zero, the number of blocks. Each takes many tiles, whose operands the copy engine loads."""
     copies_results: bool = False
     """Whether the copy engine also serves a crew's epilogue."""
+    strip: int = 1
+    """How many neighbouring points each lane computes. Their windows overlap, and share their loads."""
 
     def __str__(self) -> str:
         extras = [f"{self.stages} stages"] * (self.stages > 1) + [f"split {self.splits}"] * (self.splits > 1)
         extras += [f"{self.crew} persistent blocks"] * (self.crew > 0) + ["TMA stores"] * self.copies_results
+        extras += [f"strips of {self.strip}"] * (self.strip > 1)
         return ", ".join([f"tile {'x'.join(map(str, self.tile))}", f"{self.warps} warps", *extras])
 
 

@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import os
-import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import FileError, InputError
+from camshaft.vision.gpu.jpeg_files import TURNED
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,6 @@ _TURNS_BACK = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
-# An orientation of 2 to 8, in either byte order. Parsing the whole block would take longer than decoding.
-_TURNING_TAG = re.compile(rb"\x01\x12\0\x03\0\0\0\x01\0[\x02-\x08]|\x12\x01\x03\0\x01\0\0\0[\x02-\x08]")
 _warned_of_rotation = threading.Event()
 
 Mode = Literal["RGB", "L"]
@@ -58,7 +56,7 @@ def find_images(location: Path) -> list[Path]:
     return sorted((folder / name for folder, names in image_folders(location) for name in names), key=str)
 
 
-def image_folders(location: Path, *, quietly: bool = False) -> Iterator[tuple[Path, list[str]]]:
+def image_folders(location: Path) -> Iterator[tuple[Path, list[str]]]:
     """The same, a folder at a time, with the names of its images."""
     if location.is_file():
         yield location.parent, [location.name]
@@ -80,7 +78,7 @@ def image_folders(location: Path, *, quietly: bool = False) -> Iterator[tuple[Pa
         raise InputError(
             f"There are no images in {location}.", f"Name a folder of {', '.join(SUFFIXES)} files."
         )
-    if others and not quietly:
+    if others:
         log.info("Passing over %d files with no image suffix, such as %s.", others, example)
 
 
@@ -99,9 +97,9 @@ def read_values(path: Path) -> Array:
         return np.array(image)
 
 
-def note_rotation(path: Path, exif: bytes) -> None:
+def note_rotation(path: object) -> None:
     """Warns of the first file that a viewer would show turned, since labels may have been drawn that way."""
-    if not _warned_of_rotation.is_set() and _TURNING_TAG.search(exif):
+    if not _warned_of_rotation.is_set():
         _warned_of_rotation.set()
         log.warning(
             "%s has an EXIF rotation. Images are read as they are stored, as in training: if labels were "
@@ -121,8 +119,8 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
             image = Image.open(stream, formats=_FORMATS)
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
             image.load()
-        if isinstance(exif := image.info.get("exif"), bytes):
-            note_rotation(path, exif)
+        if isinstance(exif := image.info.get("exif"), bytes) and TURNED.search(exif):
+            note_rotation(path)
         yield image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
     except UnidentifiedImageError as error:
         raise UnreadableImageError(path, "it is empty, or not an image in a supported format") from error

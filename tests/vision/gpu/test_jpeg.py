@@ -1,12 +1,17 @@
 import io
+import shutil
+import sys
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from camshaft.runtime.cuda.driver import gpus
 from camshaft.vision import images
 from camshaft.vision.adapter import Adapter
-from camshaft.vision.gpu import jpeg
+from camshaft.vision.gpu import readers
+from camshaft.vision.gpu.decoding import JpegDecoder, decoder_on
+from camshaft.vision.gpu.readers import with_jpegs
 from camshaft.vision.samples import Sample
 from tests.vision.gpu.engines import engine_for, noise, predictors
 from tests.vision.test_preprocess import recipe
@@ -54,34 +59,42 @@ def written(folder, files):
     return [folder / name for name in files]
 
 
-def test_only_whole_and_ordinary_files_go_to_the_gpu(tmp_path):
-    assert [jpeg.read_plain_jpeg(path) for path in written(tmp_path, PLAIN)] == [
-        (content, 45, 67) for content in PLAIN.values()
-    ]
+def read(paths):
+    return [files[0] for _, files in with_jpegs(Sample((path,)) for path in paths)]
+
+
+@pytest.mark.parametrize("where", ["in processes", "here", "where none can start", "where each dies"])
+def test_only_whole_and_ordinary_files_go_to_the_gpu(tmp_path, monkeypatch, where):
+    monkeypatch.setattr(readers, "_WORTH_A_PROCESS", 100 if where == "here" else 1)
+    if where == "in processes":
+        monkeypatch.setattr(readers, "read_plain_jpeg", None)
+    elif where != "here":
+        monkeypatch.setattr(sys, "executable", shutil.which("false") if "dies" in where else "absent")
     (tmp_path / "folder.jpg").mkdir()
     others = [*written(tmp_path, UNUSUAL | DAMAGED), tmp_path / "absent.jpg", tmp_path / "folder.jpg"]
-    assert [path.name for path in others if jpeg.read_plain_jpeg(path)] == []
+    expected = [(content, 45, 67, name == "turned.jpg") for name, content in PLAIN.items()]
+    assert read([*written(tmp_path, PLAIN), *others] * 20) == (expected + [None] * len(others)) * 20
 
 
-@pytest.mark.parametrize("read", [jpeg.read_plain_jpeg, lambda path: images.read_image(path, "RGB")])
-def test_either_reader_warns_once_of_a_rotation(tmp_path, read, caplog):
+def test_the_first_rotation_draws_a_warning(tmp_path, caplog):
     images._warned_of_rotation.clear()
     for path in written(tmp_path, {"upright.jpg": turned(1), "first.jpg": turned(), "second.jpg": turned()}):
-        read(path)
+        images.read_image(path, "RGB")
     assert [record.args[0].name for record in caplog.records] == ["first.jpg"]
 
 
 def test_no_cut_of_a_file_is_taken_for_whole(tmp_path):
     content = encoded(size=(16, 16), progressive=True)
     cuts = written(tmp_path, {f"{length}.jpg": content[:length] for length in range(len(content))})
-    assert not any(map(jpeg.read_plain_jpeg, cuts))
+    assert not any(read(cuts))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("channels", [3, 1])
 @pytest.mark.parametrize("refusing", [False, True])
 def test_every_kind_of_file_gives_pillows_pixels_or_its_error(tmp_path, monkeypatch, channels, refusing):
-    decode, decoded = jpeg.JpegDecoder.decode, []
+    assert decoder_on(gpus()[0])
+    decode, decoded = JpegDecoder.decode, []
 
     def counting(self, files, *rest):
         failed = [0] if refusing else []
@@ -91,7 +104,7 @@ def test_every_kind_of_file_gives_pillows_pixels_or_its_error(tmp_path, monkeypa
         assert not files or decode(self, files, *rest) == []
         return failed
 
-    monkeypatch.setattr(jpeg.JpegDecoder, "decode", counting)
+    monkeypatch.setattr(JpegDecoder, "decode", counting)
     shape = f"float[N, {channels}, 45, 67]"
     engine = engine_for(f"({shape} x) => ({shape} y) {{y = Neg(x)}}", "cuda")
     files = dict(sorted((PLAIN | UNUSUAL | DAMAGED).items()))

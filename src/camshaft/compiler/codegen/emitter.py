@@ -4,8 +4,8 @@ A view rewrites the coordinates, a map combines values, a stored tensor is loade
 whatever its template computed. Every kind of fusion is this recursion.
 """
 
-import functools
 import itertools
+from collections.abc import Mapping
 
 from camshaft.compiler.codegen.code import Code, Tile, Value, common_tile
 from camshaft.compiler.codegen.indexing import Indexer, integer_type
@@ -15,7 +15,7 @@ from camshaft.compiler.ir.tensor import Tensor
 from camshaft.compiler.ir.views import replaced
 from camshaft.compiler.kernel import Kernel, Store
 from camshaft.core.dtypes import DType
-from camshaft.core.index import Dim, Symbol, never_negative, variables
+from camshaft.core.index import Dim, Symbol, Var, never_negative, substitute, variables
 from camshaft.core.shapes import Coordinates, concrete, flatten, position
 
 Guards = tuple[Dim, ...]
@@ -32,6 +32,8 @@ class Emitter:
         self.code = Code()
         self.index = Indexer(self.code)
         self.anchors: dict[Tensor, Value] = {}
+        self.neighbours: list[Mapping[Var, Dim]] = []
+        """Moves to the points that will be asked for next, whose windows are summed along with this one's."""
         for number, symbol in enumerate(kernel.symbols):
             self.index.bind(symbol, Value(f"size{number}", (), DType.INT32))
         for slot, count in enumerate(kernel.counts, start=len(kernel.slots) - len(kernel.counts)):
@@ -181,8 +183,16 @@ class Emitter:
         (source,) = tensor.inputs
         lengths = dict(zip(op.axes, concrete((source.shape[axis] for axis in op.axes), {}), strict=True))
         spans = (range(lengths[axis]) if axis in lengths else [value] for axis, value in enumerate(at))
-        terms = (self.operand(source, place, live) for place in itertools.product(*spans))
-        return functools.reduce(functools.partial(self.combine, op.combine), terms)
+        moves: list[Mapping[Var, Dim]] = [{}, *self.neighbours]
+        totals: dict[tuple[Coordinates, Guards], Value] = {}
+        # Term by term for all the points, so that a shared load need not wait in a register.
+        for place in itertools.product(*spans):
+            reads = {(_shifted(at, move), _shifted(live, move)): _shifted(place, move) for move in moves}
+            for point, own in reads.items():
+                term = self.operand(source, own, point[1])
+                totals[point] = self.combine(op.combine, totals[point], term) if point in totals else term
+        self.code.known.update({(tensor, *point): total for point, total in totals.items()})
+        return totals[at, live]
 
     def _load(
         self,
@@ -214,6 +224,10 @@ class Emitter:
         offset = self.index.value(position(at, op.strides) + op.offset)
         pointer = self.code.let(f"pointer{op.slot} + {offset}", offset.tile, DType.UINT64)
         return self.code.spread(pointer, common_tile(pointer, *companions))
+
+
+def _shifted(expressions: tuple[Dim, ...], move: Mapping[Var, Dim]) -> tuple[Dim, ...]:
+    return tuple(substitute(expression, move) for expression in expressions) if move else expressions
 
 
 def _reciprocal(divisor: Tensor) -> float | None:

@@ -28,6 +28,7 @@ _MOST_REPEATS = 4
 _DEEPEST = 64
 """Bounds the size of a kernel, and with it the emitter's recursion."""
 _MOST_SELECTED_PIECES = 8
+_MOST_TERMS_IN_A_TEMPLATE = 16
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,10 @@ class _Planner:
                 if self._is_better_redone_outside(tensor, home)
                 else "its reader needs other elements of it, or a later kernel's result"
             )
+        if self._terms(tensor) > _MOST_TERMS_IN_A_TEMPLATE and any(
+            r.group.kind != "pointwise" for r in reads
+        ):
+            return "it is a window of many terms, which needs a tiling of its own"
         if tensor in self.cheap:
             return None
         if len({read.group for read in reads}) > 1:

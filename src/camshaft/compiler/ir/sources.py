@@ -22,6 +22,8 @@ def constant(values: npt.ArrayLike, dtype: DType | None = None) -> Tensor:
     dtype = DType.of(array.dtype)
     if array.size <= 1:
         return full(array.shape, array.astype(dtype.arithmetic.numpy).item() if array.size else 0, dtype)
+    if dtype is DType.BOOL and array.all() == array.any():  # Exports are full of masks that hide nothing.
+        return full(array.shape, bool(array.any()), dtype)
     return Tensor(p.Constant(array), (), array.shape, dtype)
 
 

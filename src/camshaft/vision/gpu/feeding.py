@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import threading
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,9 @@ from camshaft.runtime.cuda.dlpack import OutputTensor
 from camshaft.runtime.cuda.pool import Pool, rounded_up
 from camshaft.vision.feeding import Batch, Feeder, Row
 from camshaft.vision.geometry import Geometry
-from camshaft.vision.gpu.jpeg import Jpeg, decoder_on, may_be_jpeg, read_plain_jpeg
+from camshaft.vision.gpu.decoding import LANES, decoder_on
+from camshaft.vision.gpu.jpeg_files import Jpeg
+from camshaft.vision.gpu.readers import Files, with_jpegs
 from camshaft.vision.gpu.resampling import (
     Sampling,
     batch_tables,
@@ -26,10 +29,10 @@ from camshaft.vision.gpu.resampling import (
     sampling_of,
 )
 from camshaft.vision.gpu.stages import Stage, Stages
-from camshaft.vision.images import UnreadableImageError, read_image
+from camshaft.vision.images import UnreadableImageError, note_rotation, read_image
 from camshaft.vision.preprocess import visible_pixels
 from camshaft.vision.samples import Sample, Source, read_source
-from camshaft.vision.threads import Pace, in_parallel, prefetched, thread_count
+from camshaft.vision.threads import in_parallel, prefetched, thread_count
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +86,7 @@ class GpuFeeder(Feeder):
         self._decoder = decoder_on(stages.gpu) if stages.gpu else None
         self._stream = stages.gpu.stream() if stages.gpu else None
         self._pool = Pool(self._stream) if self._stream else None
+        self._uploading = threading.Lock()
         self._tables = {
             name: self._resident(name, table) for name, table in recipe_tables(self.recipe).items()
         }
@@ -91,26 +95,26 @@ class GpuFeeder(Feeder):
         return table if self._pool is None else OutputTensor.holding(table, name, self._pool)
 
     def _batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
+        plain = ((sample, [None] * len(sample.images)) for sample in samples)
         with (
-            contextlib.closing(self._groups(samples)) as groups,
-            contextlib.closing(prefetched(groups)) as read,
-            contextlib.closing(prefetched(map(self._decoded, read))) as decoded,
+            contextlib.closing(with_jpegs(samples) if self._decoder else plain) as read,
+            contextlib.closing(self._groups(read)) as groups,
+            contextlib.closing(prefetched(groups)) as grouped,
+            contextlib.closing(in_parallel(self._decoded, grouped, LANES)) as jobs,
         ):
-            yield from (self._resampled(rows, pixels) for rows, pixels in decoded if rows)
+            for job in jobs:
+                rows, pixels = job()
+                if rows:
+                    yield self._resampled(rows, pixels)
 
-    def _groups(self, samples: Iterable[Sample]) -> Generator[_Rows]:
+    def _groups(self, samples: Iterable[tuple[Sample, Files]]) -> Generator[_Rows]:
         """A batch ends early where its images would not fit the kernels' buffers."""
         rows: _Rows = []
         nbytes = lines = 0
-        pace = Pace()
-
-        def is_quick(sample: Sample) -> bool:
-            return self._decoder is not None and all(map(may_be_jpeg, sample.images)) and pace.is_quick()
-
-        with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), is_quick)) as jobs:
+        with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), self._is_read)) as jobs:
             for job in jobs:
                 try:
-                    row, pictures = pace.timed(job)
+                    row, pictures = job()
                 except UnreadableImageError as error:
                     self.leave_out(error)
                     continue
@@ -127,8 +131,12 @@ class GpuFeeder(Feeder):
         if rows:
             yield rows
 
-    def _read(self, sample: Sample) -> tuple[Row, list[_Picture]]:
-        pictures = list(map(self._picture, sample.images))
+    def _is_read(self, read: tuple[Sample, Files]) -> bool:
+        return all(file and self._placement(file.height, file.width) for file in read[1])
+
+    def _read(self, read: tuple[Sample, Files]) -> tuple[Row, list[_Picture]]:
+        sample, files = read
+        pictures = list(map(self._picture, sample.images, files))
         geometries, shapes = self._layout(*[picture.placement for picture in pictures])
         return self._completed(sample, geometries, {}, shapes), pictures
 
@@ -137,9 +145,10 @@ class GpuFeeder(Feeder):
         pairs = zip(self.image_inputs, geometries, strict=False)
         return geometries, {tensor.name: self.recipe.shape_at(*geometry.canvas) for tensor, geometry in pairs}
 
-    def _picture(self, source: Source) -> _Picture:
-        file = read_plain_jpeg(source) if self._decoder and may_be_jpeg(source) else None
+    def _picture(self, source: Source, file: Jpeg | None) -> _Picture:
         if file and (placement := self._placement(file.height, file.width)):
+            if file.is_turned:
+                note_rotation(source)
             return _Picture(file, placement)
         image = read_source(source, self.recipe.mode)
         if placement := self._placement(image.height, image.width):
@@ -171,10 +180,11 @@ class GpuFeeder(Feeder):
         if self._pool is None or self._stream is None:
             buffer = np.zeros(capacity, np.uint8)
             for picture in pictures:
-                values = np.ravel(picture.content)
+                values = np.asarray(picture.content).ravel()
                 buffer[picture.start : picture.start + values.size] = values
             return rows, buffer
-        pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
+        with self._uploading:
+            pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
         on_gpu = self._decoded_on_gpu(pictures, pixels.address)
         if len(on_gpu) == len(pictures):
             return rows, pixels
@@ -183,7 +193,9 @@ class GpuFeeder(Feeder):
             try:
                 for source, picture in zip(row.sample.images, own, strict=True):
                     if picture.start not in on_gpu:
-                        self._stream.upload(pixels.address + picture.start, self._on_cpu(source, picture))
+                        values = self._on_cpu(source, picture)
+                        with self._uploading:
+                            self._stream.upload(pixels.address + picture.start, values)
                 whole.append((row, own))
             except UnreadableImageError as error:
                 self.leave_out(error)
@@ -192,18 +204,18 @@ class GpuFeeder(Feeder):
     def _decoded_on_gpu(self, pictures: Sequence[_Picture], address: int) -> set[int]:
         """The starts of those that were."""
         files = {picture.start: picture.content for picture in pictures if isinstance(picture.content, Jpeg)}
-        if not files or self._decoder is None or self._stream is None:
+        if not files or self._decoder is None:
             return set()
         starts = list(files)
         addresses = [address + start for start in starts]
-        failed = self._decoder.decode(list(files.values()), addresses, self.recipe.channels, self._stream)
+        failed = self._decoder.decode(list(files.values()), addresses, self.recipe.channels)
         return set(starts).difference(starts[place] for place in failed)
 
     def _on_cpu(self, source: Source, picture: _Picture) -> Array:
         if not isinstance(picture.content, Jpeg):
             return picture.content
         assert isinstance(source, Path)
-        return np.asarray(read_image(source, self.recipe.mode, picture.content.content))
+        return np.asarray(read_image(source, self.recipe.mode, bytes(picture.content.content)))
 
     def _resampled(self, rows: _Rows, pixels: Array | OutputTensor) -> Batch:
         batch = self._stack([row for row, _ in rows])

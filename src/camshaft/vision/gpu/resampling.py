@@ -74,8 +74,8 @@ def resampling_graph(recipe: Recipe, dtype: DType) -> Graph:
 
     def for_each_line(table: str, dtype: DType) -> str:
         # Spread over the channels first, each element is read once, and so is never stored.
-        spread = g.Expand(g.input(table, dtype, "batch", "width", 1, "taps_across"), [1, 1, channels, 1])
-        return str(g.Gather(spread, g.input("line_images", DType.INT32, "lines")))
+        spread = g.Expand(g.input(table, dtype, "kinds", "width", 1, "taps_across"), [1, 1, channels, 1])
+        return str(g.Gather(spread, g.input("line_kinds", DType.INT32, "lines")))
 
     places = g.Add(
         for_each_line("across_places", DType.INT32), g.input("line_starts", DType.INT32, "lines", 1, 1, 1)
@@ -119,12 +119,9 @@ def batch_tables(
     """For images at `starts` in the buffer. The last is repeated until there are `rows`."""
     kinds = {sampling: number for number, sampling in enumerate(dict.fromkeys(samplings))}
     images = np.minimum(np.arange(rows), len(samplings) - 1)
-    which = np.array([kinds[sampling] for sampling in samplings])[images]
+    which = np.array([kinds[sampling] for sampling in samplings], np.int32)[images]
     down, across = (
-        [
-            table[which]
-            for table in _stacked([(getattr(s, side), s.window[axis]) for s in kinds], canvas[axis])
-        ]
+        _stacked([(getattr(kind, side), kind.window[axis]) for kind in kinds], canvas[axis])
         for axis, side in enumerate(("down", "across"))
     )
     counts = np.array([len(sampling.lines) for sampling in samplings], np.int32)
@@ -132,14 +129,14 @@ def batch_tables(
     lines = np.concatenate([sampling.lines for sampling in samplings]) + np.array(starts, np.int32)[owners]
     first_lines = np.cumsum(counts, dtype=np.int32) - counts
     return {
-        "line_images": owners,
+        "line_kinds": which[owners],
         "line_starts": lines[:, None, None, None],
         "across_places": across[0][:, :, None],
         "across_weights": across[1][:, :, None],
-        "across_shown": across[2][:, None, :, None],
-        "down_places": down[0] + first_lines[images, None, None],
-        "down_weights": down[1][..., None, None],
-        "down_shown": down[2][..., None, None],
+        "across_shown": across[2][which, None, :, None],
+        "down_places": down[0][which] + first_lines[images, None, None],
+        "down_weights": down[1][which, ..., None, None],
+        "down_shown": down[2][which, :, None, None],
     }
 
 
@@ -159,6 +156,7 @@ def resampling_blueprint(recipe: Recipe, dtype: DType, shapes: ShapeRange) -> Bl
     most_lines = max(_MOST_VALUES_ACROSS // (widths[-1] * recipe.channels), 2 * most * heights[-1])
     sizes = {
         "batch": (least, most, most),
+        "kinds": (1, 1, most),
         "height": heights,
         "width": widths,
         "bytes": (1, _MOST_BYTES // 16, _MOST_BYTES),

@@ -1,5 +1,6 @@
 """Classification: class folders in, accuracy or a table of best classes out."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,14 +114,11 @@ class Classification:
     classes_file: Path | None = None
 
     def evaluate(self, predictor: Predictor, folder: Path | None) -> Metrics:
-        found = {
-            root: {folder / names[0]: len(names) for folder, names in image_folders(root)}
-            for root in self.images
-        }
+        listings = {root: list(itertools.starmap(_Listing.of, image_folders(root))) for root in self.images}
         classes = self._listed_classes(predictor.labels) or folder_classes(*self.images)
         class_of: dict[Path, int] = {}
-        for root, firsts in found.items():
-            class_of |= classes.indices_of(list(firsts), root)
+        for root, own in listings.items():
+            class_of |= classes.indices_of([next(iter(listing)) for listing in own], root)
         classes.require_count(self._scored_classes(predictor))
         log.info("Classes are numbered as in %s.", classes.source)
 
@@ -131,7 +129,7 @@ class Classification:
             best, truth = self.classifier.ranked(result, deepest)[0], result.sample.truth
             return truth, best[0], best.index(truth) if truth in best else deepest
 
-        samples = _Labelled(list(found), class_of, sum(sum(firsts.values()) for firsts in found.values()))
+        samples = _Labelled(list(itertools.chain(*listings.values())), class_of)
         truth, best, places = np.fromiter(
             predictor.map(samples, judge, quick=True), np.dtype((np.int32, 3))
         ).T
@@ -180,23 +178,32 @@ class Classification:
 
 
 @dataclass(frozen=True)
-class _Labelled:
-    """Lists each folder when it comes to it, so that memory does not grow with the dataset."""
+class _Listing:
+    """A folder's images, with their names in one string. An object for each would take ten times the room."""
 
-    roots: Sequence[Path]
+    folder: Path
+    names: str
+
+    @classmethod
+    def of(cls, folder: Path, names: Sequence[str]) -> "_Listing":
+        return cls(folder, "/".join(names))
+
+    def __iter__(self) -> Iterator[Path]:
+        return map(self.folder.joinpath, self.names.split("/"))
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    listings: Sequence[_Listing]
     class_of: Mapping[Path, int]
-    count: int
 
     def __iter__(self) -> Iterator[Sample]:
-        for root in self.roots:
-            for folder, names in image_folders(root, quietly=True):
-                if (
-                    truth := self.class_of.get(folder)
-                ) is not None:  # Else it was made since they were counted.
-                    yield from (Sample((folder / name,), truth=truth) for name in names)
+        for listing in self.listings:
+            truth = self.class_of[listing.folder]
+            yield from (Sample((path,), truth=truth) for path in listing)
 
     def __length_hint__(self) -> int:
-        return self.count
+        return sum(listing.names.count("/") + 1 for listing in self.listings)
 
 
 def report_classes(truth: Array, best: Array, labels: Labels, folder: Path | None) -> Metrics:

@@ -63,7 +63,7 @@ class MatMulTemplate(Template):
         batch, rows, columns, depth = concrete(
             (product.batch, product.rows, product.columns, product.depth), sizes
         )
-        may_copy = any(product.operands) and is_static([product.columns])
+        may_copy = all(product.operands) and is_static([product.columns])
         problem = Problem(
             batch,
             rows,

@@ -31,10 +31,8 @@ _CREWS = (
     (128, 256, 8, 1, True),
     (128, 256, 8, 1, False),
     (128, 128, 8, 1, True),
-    (128, 128, 4, 2, True),
     (128, 128, 4, 2, False),
     (64, 128, 4, 2, True),
-    (128, 64, 4, 2, True),
 )
 _MOST_STAGES = 5
 _RESERVED_BYTES = 1536
@@ -60,7 +58,7 @@ class Problem:
     tensor_cores: bool
     may_split: bool
     copied_bytes: int | None
-    """What the copy engine could move for each element of the result. None if it can load no operand."""
+    """What the copy engine could move for each element of the result, if it can load both operands."""
 
     def tiles(self, height: int, width: int) -> int:
         return self.batch * -(-self.rows // height) * -(-self.columns // width)

@@ -10,6 +10,7 @@ from camshaft.compiler.codegen.templates.base import (
     warps_for,
 )
 from camshaft.compiler.ir.primitives import Reduce
+from camshaft.compiler.ir.views import replaced
 from camshaft.compiler.kernel import Tactic
 from camshaft.compiler.targets import Target
 from camshaft.core.index import Dim, evaluate
@@ -17,6 +18,8 @@ from camshaft.core.shapes import Coordinates, Sizes, volume
 
 _NOT_WORTH_TUNING = 1 << 13
 """Elements. Below this a kernel's time is that of its launch."""
+_STRIPS = (4, 7, 5, 3, 2)
+_THREADS = 128
 
 
 class PointwiseTemplate(Template):
@@ -31,7 +34,12 @@ class PointwiseTemplate(Template):
         return [axes] if len(tactic.tile) == 1 else [axes[:-1], axes[-1:]]
 
     def _counts(self, tactic: Tactic) -> list[Dim]:
-        return tiles_over(map(self.extent, self._spans(tactic)), tactic.tile)
+        return tiles_over(self._lengths(tactic), tactic.tile)
+
+    def _lengths(self, tactic: Tactic) -> list[Dim]:
+        """The lanes on each side of a tile."""
+        first, *others = map(self.extent, self._spans(tactic))
+        return [first // tactic.strip, *others]
 
     def tactics(self, sizes: Sizes, target: Target) -> list[Tactic]:
         elements = evaluate(self.work, sizes)
@@ -51,15 +59,35 @@ class PointwiseTemplate(Template):
             Tactic((area // columns, columns), min(warps_for(area), 4 if area < 4096 else 8))
             for area in areas
         ]
-        return rows + runs if inner % 8 == 0 and heavy else runs + rows
+        return rows + runs + self._strips(columns) if inner % 8 == 0 and heavy else runs + rows
+
+    def _strips(self, columns: int) -> list[Tactic]:
+        width = self.kernel.space[self._spans(Tactic((1, 1)))[0][-1]]
+        strips = [strip for strip in _STRIPS if isinstance(width, int) and width % strip == 0]
+        return [
+            Tactic((_THREADS * each // columns, columns), strip=strip)
+            for strip in strips[:1]
+            for each in (4, 8)
+        ]
 
     def blocks(self, tactic: Tactic) -> Dim:
         return volume(self._counts(tactic))
 
     def write(self, emit: Emitter, tactic: Tactic) -> None:
         point, live = self.tile(emit, tactic)
-        for store in self.kernel.stores:
-            emit.store(store, point, live)
+        points = [point]
+        if tactic.strip > 1:
+            axis = self._spans(tactic)[0][-1]
+            # As one variable, the strip's start can be moved along in any expression that it is part of.
+            start = emit.index.variable(
+                emit.index.value(point[axis]), self.kernel.space[axis] - tactic.strip + 1
+            )
+            points = [replaced(point, axis, start + step) for step in range(tactic.strip)]
+            emit.neighbours = [{start: start + step} for step in range(1, tactic.strip)]
+        for point in points:
+            for store in self.kernel.stores:
+                emit.store(store, point, live)
+            emit.neighbours = []
 
     def tile(self, emit: Emitter, tactic: Tactic) -> tuple[Coordinates, Guards]:
         """The points of the space that this block covers, and which are live."""
@@ -68,7 +96,7 @@ class PointwiseTemplate(Template):
         numbers = block_position(emit, self._counts(tactic))
         for side, (axes, number) in enumerate(zip(self._spans(tactic), numbers, strict=True)):
             tile = tuple(length if at == side else 1 for at, length in enumerate(tactic.tile))
-            positions, guards = tile_positions(emit, number, tile, self.extent(axes))
-            spans.append((axes, positions))
+            positions, guards = tile_positions(emit, number, tile, self._lengths(tactic)[side])
+            spans.append((axes, positions if side else positions * tactic.strip))
             live += guards
         return self.point(*spans), live
