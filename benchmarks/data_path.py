@@ -38,7 +38,7 @@ def main(
             from zoo.networks import seeded_network
 
             export(find(_MODEL), seeded_network(find(_MODEL)), model := folder / "model.onnx")
-        sizes = (f"gen_trt_engine.tensorrt.{end}_batch_size={_BATCH}" for end in ("opt", "max"))
+        sizes = (f"gen_trt_engine.tensorrt.{end}_batch_size={_BATCH}" for end in ("min", "opt", "max"))
         _act("gen_trt_engine", folder, f"gen_trt_engine.onnx_file={model}", *sizes)
 
         kilobytes = sum(file.stat().st_size for file in files) / len(files) / 1000

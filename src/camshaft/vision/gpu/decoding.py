@@ -23,18 +23,40 @@ log = logging.getLogger(__name__)
 LANES = 2
 """While one batch is in the hardware, the next is got ready."""
 _THREADS_IN_A_LANE = 4
+_BACKENDS = (("HW_GPU_ONLY",), ("GPU_ONLY", "HYBRID_CPU_GPU"))
 _FIRST_SIDE = 64
 
 
 class JpegDecoder:
-    """Any number of threads may use it."""
+    """The GPU's JPEG hardware, if it has any, and then its cores for the files that are left.
+
+    One nvImageCodec decoder could do both, but would never again give the hardware more files than its
+    first batch held.
+    """
 
     def __init__(self, codec: Any, gpu: Gpu) -> None:
+        self._with = functools.cache(functools.partial(_started, codec, gpu))
+        if not any(map(self._with, _BACKENDS)):
+            raise RuntimeError("it decodes nothing on this GPU")
+
+    def decode(self, files: Sequence[Jpeg], addresses: Sequence[int], channels: int) -> list[int]:
+        """Writes each image's pixels, as they are stored, at its address. Returns the places of failures."""
+        left = list(range(len(files)))
+        for kinds in _BACKENDS:
+            if left and (backend := self._with(kinds)):
+                failed = backend.decode([files[n] for n in left], [addresses[n] for n in left], channels)
+                left = [left[place] for place in failed]
+        return left
+
+
+class _Backend:
+    """Any number of threads may use it."""
+
+    def __init__(self, codec: Any, gpu: Gpu, kinds: Sequence[str]) -> None:
         self._codec, self._gpu = codec, gpu
         self._wrapping = threading.Lock()
         self._lanes: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        kinds = codec.BackendKind
-        backends = [codec.Backend(kind) for kind in (kinds.HW_GPU_ONLY, kinds.GPU_ONLY, kinds.HYBRID_CPU_GPU)]
+        backends = [codec.Backend(getattr(codec.BackendKind, kind)) for kind in kinds]
         for _ in range(LANES):
             with gpu:  # Without fancy upsampling, colours stray up to 40 levels from Pillow's.
                 decoder = codec.Decoder(gpu.index, _THREADS_IN_A_LANE, backends, ":fancy_upsampling=1")
@@ -50,7 +72,6 @@ class JpegDecoder:
                 raise RuntimeError("it decodes nothing")
 
     def decode(self, files: Sequence[Jpeg], addresses: Sequence[int], channels: int) -> list[int]:
-        """Writes each image's pixels, as they are stored, at its address. Returns the places of failures."""
         codec, (decoder, stream) = self._codec, self._lanes.get()
         colours = codec.ColorSpec.GRAY if channels == 1 else codec.ColorSpec.SRGB
         options = codec.DecodeParams(apply_exif_orientation=False, color_spec=colours)
@@ -71,6 +92,14 @@ class JpegDecoder:
         finally:
             self._lanes.put((decoder, stream))
         return [place for place, image in enumerate(images) if image is None]
+
+
+def _started(codec: Any, gpu: Gpu, kinds: Sequence[str]) -> _Backend | None:
+    try:
+        return _Backend(codec, gpu, kinds)
+    except RuntimeError as error:
+        log.debug("nvImageCodec's %s did not start: %s", " and ".join(kinds), error)
+        return None
 
 
 def _buffer(file: Jpeg, address: int, channels: int) -> object:
