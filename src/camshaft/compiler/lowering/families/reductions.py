@@ -98,7 +98,7 @@ def is_extreme(source: Tensor, combine: str, axes: Sequence[int]) -> Tensor:
 def _key(source: Tensor, combine: str) -> Tensor:
     """32-bit integers that are largest where `is_extreme` holds."""
     if combine == "min" and source.dtype.is_float:
-        return sort_keys(elementwise("neg", widen(source)))[0]
+        return sort_keys(widen(source) * -1)[0]
     return sort_keys(widen(source), largest_first=combine == "max")[0]
 
 
