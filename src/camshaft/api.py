@@ -129,6 +129,10 @@ class Engine:
             return self._default
 
 
+def contents_of(engine: Engine) -> Contents:
+    return engine._contents
+
+
 def stages_of(engine: Engine, device: str) -> Stages:
     """What prepares the engine's images and reduces its outputs on `device`. The CPU has its own ways."""
     from camshaft.vision.gpu.stages import Stage, Stages
@@ -171,6 +175,7 @@ def build(
     labels: Sequence[str] | None = None,
     network: str | None = None,
     layers_precision: Mapping[str, str] | Sequence[str] | None = None,
+    layers_precision_from: str = "spec",
     calibration: PathLike | Iterable[Any] | None = None,
     calibration_method: str = "auto",
     calibration_cache: PathLike | None = None,
@@ -197,6 +202,8 @@ def build(
         labels: Class names, to be stored in the engine.
         network: The network's name, to be stored in the engine.
         layers_precision: Precisions by node name, or a list of `name:precision`. `*` stands for any text.
+        layers_precision_from: `spec` for `layers_precision` alone, `model` for those that `camshaft view`
+            saved beside the model, or `merged` for both, of which the model's win.
         calibration: Sample data: an `.npz` file, a folder of them, or an iterable of batches, each a dict
             of arrays by input name. 8 bits need it for their ranges, and FP16 finds overflows with it.
         calibration_method: `mse`, `entropy`, `percentile` or `minmax`. By default they compete.
@@ -225,6 +232,7 @@ def build(
         labels=labels,
         network=network,
         layers_precision=layers_precision,
+        layers_precision_from=layers_precision_from,
         calibration=calibration,
         calibration_method=calibration_method,
         calibration_cache=calibration_cache,

@@ -2,8 +2,9 @@ import csv
 
 import pytest
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.errors import InputError
-from camshaft.vision.tables import read_csv, write_csv
+from camshaft.vision.tables import read_csv
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from camshaft.core.errors import OptionError
 from camshaft.core.files import PathLike, as_path
 from camshaft.engine.contents import Contents
 from camshaft.precision.calibration.methods import AUTOMATIC, methods_named
+from camshaft.precision.constraints import check_source
 from camshaft.precision.modes import find_precision
 from camshaft.precision.overrides import Overrides, parse_overrides
 from camshaft.precision.samples import SampleSource
@@ -38,6 +39,7 @@ class BuildOptions:
     labels: Sequence[str] | None = None
     network: str | None = None
     layers_precision: Overrides | None = None
+    layers_precision_from: str = "spec"
     calibration: SampleSource | None = None
     calibration_method: str = AUTOMATIC
     calibration_cache: PathLike | None = None
@@ -52,6 +54,7 @@ class BuildOptions:
     def __post_init__(self) -> None:
         find_precision(self.precision)
         parse_overrides(self.layers_precision)
+        check_source(self.layers_precision_from)
         methods_named(self.calibration_method)
         self._check_budget()
         for subject, path in (("timing", self.timing_cache), ("calibration", self.calibration_cache)):

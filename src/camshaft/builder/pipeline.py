@@ -22,6 +22,7 @@ from camshaft.engine.contents import Contents, Provenance
 from camshaft.graph.cleaning import clean, flattened
 from camshaft.graph.loading import ModelSource, load_model, source_sha256
 from camshaft.graph.signature import inputs_of, outputs_of
+from camshaft.precision.constraints import constraints_for
 from camshaft.precision.for_cpu import widen_bf16
 from camshaft.precision.modes import find_precision
 from camshaft.runtime.devices import CPU
@@ -33,7 +34,8 @@ def build_engine(model: ModelSource, options: BuildOptions) -> Contents:
         original = load_model(model)
         workshop = _workshop_for(original, options)
         cleaned = clean(original)
-    settled = settle_precision(original, cleaned, workshop)
+    constraints = constraints_for(model, options.layers_precision, options.layers_precision_from)
+    settled = settle_precision(original, cleaned, constraints, workshop)
     portable = settled.portable.model
     contents = workshop.holding(portable)
 

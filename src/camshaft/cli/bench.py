@@ -1,10 +1,7 @@
 """`camshaft bench`."""
 
 import logging
-import math
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from camshaft import api
 from camshaft.cli import options
@@ -21,23 +18,17 @@ _ROWS = {"device_time": "Device", "end_to_end": "End to end"}
 def bench(
     engine: options.EngineArgument,
     shapes: options.ShapesFlag = None,
-    inputs: Annotated[
-        str | None, typer.Option(metavar="IN.npz", help="Time these arrays, not random ones.")
-    ] = None,
+    inputs: options.TimedInputsFlag = None,
     device: options.DeviceFlag = None,
-    duration: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long to take each timing.")
-    ] = 3,
-    warm_up: Annotated[float, typer.Option(metavar="MS", min=0, help="How long to run before each.")] = 200,
-    iterations: Annotated[int, typer.Option(metavar="N", min=1, help="The fewest runs in each.")] = 10,
+    duration: options.DurationFlag = 3,
+    warm_up: options.WarmUpFlag = 200,
+    iterations: options.IterationsFlag = 10,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Time an engine, by default on random inputs of its opt shapes."""
     from camshaft.analysis.benchmark import benchmark, random_inputs
-    from camshaft.analysis.timing import Budget
 
-    if not math.isfinite(duration + warm_up):
-        raise OptionError("--duration and --warm-up must be finite.", "Give numbers, as in --duration 3.")
+    budget = options.timing_budget(duration, warm_up, iterations)
     if shapes and inputs is not None:
         raise OptionError("--shapes has no effect with --inputs.", "Leave out one of them.")
     asked = options.parse_shapes("--shapes", shapes)
@@ -45,7 +36,7 @@ def bench(
     arrays = random_inputs(contents, asked) if inputs is None else read_arrays(inputs)
     with api.Engine(contents).context(device) as context:
         log.info("Timing %s on %s.", engine, context.device)
-        report = benchmark(contents, context, arrays, Budget(duration, warm_up / 1e3, iterations))
+        report = benchmark(contents, context, arrays, budget)
     if as_json:
         print_json(report)
     else:

@@ -57,6 +57,10 @@ def build(
         list[str] | None,
         _low_precision("NAME:P", "One layer's precision; * stands for any text. May be repeated."),
     ] = None,
+    layer_precision_from: Annotated[
+        str,
+        _low_precision("SOURCE", "spec (--layer-precision), model (saved by `camshaft view`) or merged."),
+    ] = "spec",
     calibration_images: Annotated[
         list[str] | None, _low_precision("DIR", "A folder of sample images; may be repeated.")
     ] = None,
@@ -108,6 +112,7 @@ def build(
         timing_cache=timing_cache,
         strict=strict,
         layers_precision=layer_precision,
+        layers_precision_from=layer_precision_from,
         calibration_method=calibration_method,
         calibration_cache=calibration_cache,
         speed_only=speed_only,

@@ -1,26 +1,23 @@
 """`camshaft inspect`."""
 
-import contextlib
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from camshaft.analysis.engine_report import describe_engine
 from camshaft.cli import options
+from camshaft.cli.file_kinds import is_model_file
 from camshaft.cli.precisions import accuracy_facts, print_precisions
 from camshaft.cli.printing import format_shapes, print_json, print_table
 from camshaft.core.errors import OptionError
 from camshaft.core.phrases import first_few
 from camshaft.core.shapes import format_shape
-from camshaft.engine.file import MAGIC, read_engine
-from camshaft.engine.foreign import is_onnx
+from camshaft.engine.file import read_engine
 from camshaft.runtime.installation import needs_builder
 from camshaft.runtime.units import format_bytes
 
-_MODEL_SUFFIXES = (".onnx", ".etlt", ".tlt")
 _NODES_SHOWN = 3
 
 
@@ -38,7 +35,7 @@ def inspect(
     """Show what an engine holds, or which of a model's nodes cannot run on a GPU."""
     ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
     print_text: Callable[[dict[str, Any]], None]
-    if _is_model(path):
+    if is_model_file(path):
         if layers:
             raise OptionError(
                 "Layers get their precisions in a build.", "Give an engine, or leave out --layers."
@@ -58,16 +55,6 @@ def inspect(
         print_json(report)
     else:
         print_text(report)
-
-
-def _is_model(path: str) -> bool:
-    """By its first bytes. Failing that by its name, so that the error speaks of what was meant."""
-    start = b""
-    with contextlib.suppress(OSError):
-        if Path(path).is_file():  # What is read from a pipe is gone.
-            with Path(path).open("rb") as stream:
-                start = stream.read(len(MAGIC))
-    return not start.startswith(MAGIC) and (is_onnx(start) or path.lower().endswith(_MODEL_SUFFIXES))
 
 
 def _print_engine(report: dict[str, Any], every_layer: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from camshaft.cli import actions, bench, build, doctor, inspect, run
+from camshaft.cli import actions, bench, build, doctor, inspect, profile, run, view
 from camshaft.cli.terminal import reporting_to_stderr
 from camshaft.core.errors import Error, OptionError
 from camshaft.core.version import __version__
@@ -43,7 +43,15 @@ def _root(
     """Turn an ONNX model into a fast, checked, portable GPU engine."""
 
 
-for _command in (build.build, run.run, inspect.inspect, bench.bench, doctor.doctor):
+for _command in (
+    build.build,
+    run.run,
+    inspect.inspect,
+    bench.bench,
+    profile.profile,
+    view.view,
+    doctor.doctor,
+):
     app.command()(_command)
 actions.register(app)
 

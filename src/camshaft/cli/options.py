@@ -1,11 +1,13 @@
 """The flags that several commands share, and trtexec's syntax for shapes."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
+from camshaft.analysis.timing import Budget
 from camshaft.core.errors import OptionError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -27,12 +29,24 @@ ShapesFlag = Annotated[list[str] | None, _shapes_flag("--shapes", "One shape for
 MinShapesFlag = Annotated[list[str] | None, _shapes_flag("--min-shapes", "The smallest shapes to accept.")]
 OptShapesFlag = Annotated[list[str] | None, _shapes_flag("--opt-shapes", "The shapes to tune for.")]
 MaxShapesFlag = Annotated[list[str] | None, _shapes_flag("--max-shapes", "The largest shapes to accept.")]
+TimedInputsFlag = Annotated[
+    str | None, typer.Option(metavar="IN.npz", help="Time these arrays, not random ones.")
+]
+DurationFlag = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to take each timing.")]
+WarmUpFlag = Annotated[float, typer.Option(metavar="MS", min=0, help="How long to run before each.")]
+IterationsFlag = Annotated[int, typer.Option(metavar="N", min=1, help="The fewest runs in each.")]
 
 _ENTRY = re.compile(
     r"""\s* (?: '(?P<quoted>[^']+)' | "(?P<double>[^"]+)" | (?P<plain>[^,'"][^,]*?) )
     \s* : \s* (?P<shape> scalar | [0-9]+ (?:[xX][0-9]+)* ) \s* (?:,|\Z)""",
     re.VERBOSE,
 )
+
+
+def timing_budget(duration: float, warm_up: float, iterations: int) -> Budget:
+    if not math.isfinite(duration + warm_up):
+        raise OptionError("--duration and --warm-up must be finite.", "Give numbers, as in --duration 3.")
+    return Budget(duration, warm_up / 1e3, iterations)
 
 
 def parse_shapes(flag: str, values: Sequence[str] | None) -> Shapes:

@@ -92,7 +92,7 @@ def _make_unsigned(model: ir.Model) -> bool:
                 ir.Value(name=names.fresh(f"{result.name}_relu"), type=result.type),
             )
             quantiser.replace_input_with(0, relu.inputs[0])
-            graph.insert_after(quantiser, ir.node("Clip", [result, zero], outputs=[clipped]))
+            graph.insert_after(quantiser, ir.node("Clip", [result, zero], outputs=[clipped], name=relu.name))
             for reader, index in uses:
                 reader.replace_input_with(index, clipped)
         for reader in (reader for node in readers for reader in node.successors()):
@@ -114,7 +114,8 @@ def _split_off_bias(node: ir.Node, names: Names) -> None:
     result = node.outputs[0]
     product = ir.Value(name=names.fresh(f"{result.name}_product"), type=result.type)
     assert node.graph is not None
-    node.graph.insert_before(node, ir.node("Gemm", node.inputs[:2], dict(node.attributes), outputs=[product]))
+    unbiased = ir.node("Gemm", node.inputs[:2], dict(node.attributes), outputs=[product], name=node.name)
+    node.graph.insert_before(node, unbiased)
     replace_with_identity(node, product)
     node.op_type = "Add"
     set_operand(node, 1, bias)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError
 from camshaft.vision.confusion import Confusion
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 
 

@@ -1,19 +1,16 @@
-"""CSV files: read as spreadsheets save them, and written so that a spreadsheet runs nothing in them."""
+"""CSV files, read as spreadsheets save them."""
 
 import csv
 import io
 import itertools
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from camshaft.core.errors import InputError
-from camshaft.core.files import atomic_writer
 from camshaft.vision.text import read_text
 
 _DELIMITERS = ",;\t"
 _MOST_TITLE_LINES = 10
-_FORMULA = re.compile(r"(?![+-]?[\d.]+(e[+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
 
 
 def read_csv(path: Path, role: str, columns: Sequence[str]) -> list[dict[str, str]]:
@@ -39,19 +36,6 @@ def read_csv(path: Path, role: str, columns: Sequence[str]) -> list[dict[str, st
     if not rows:
         raise InputError(f"The {role} {path} has no rows.", "Check the path.")
     return rows
-
-
-def write_csv(path: Path, rows: Iterable[Iterable[object]], header: Sequence[str] | None = None) -> None:
-    """`rows` are written as they come. Text that looks like a formula gets an apostrophe before it."""
-    with atomic_writer(path) as stream:
-        for row in itertools.chain([header] if header else [], rows):
-            line = io.StringIO()
-            csv.writer(line).writerow(map(_as_text, row))
-            stream.write(line.getvalue().removesuffix("\r\n").encode(errors="surrogateescape") + b"\n")
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str | Path) and _FORMULA.match(str(cell)) else cell
 
 
 def _find_header(lines: Sequence[str], columns: Sequence[str], subject: str) -> tuple[int, str, list[str]]:

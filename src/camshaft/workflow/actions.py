@@ -71,6 +71,18 @@ def perform(
         return metrics
 
 
+def build_unsaved(document: Document, model: Path, device: str | None, targets: Sequence[str]) -> api.Engine:
+    """What `gen_trt_engine` would make of `model`. Neither the engine nor a results folder is written."""
+    from camshaft.workflow.building import build_from_spec
+
+    document.raise_problems()
+    network = _named_network(document, None) or _default_network()
+    schema = find_network(network)
+    tree = with_defaults({"gen_trt_engine": {"onnx_file": str(model)}}, document.tree)
+    spec = schema.parse(resolve(with_defaults(tree, schema.defaults())))
+    return build_from_spec(spec, network, device or _device(spec.gen_trt_engine.gpu_id), targets)
+
+
 def dry_run(action: Action, document: Document, network: str | None) -> str:
     """The spec, validated and resolved, as YAML that ends with a list of what `action` still lacks."""
     with verdict_logged():

@@ -8,8 +8,8 @@ from camshaft import api
 from camshaft.core.files import check_destination
 from camshaft.graph.loading import load_model
 from camshaft.graph.signature import inputs_of, outputs_of
+from camshaft.precision.constraints import constraints_for
 from camshaft.precision.layers import is_quantised
-from camshaft.precision.overrides import parse_overrides
 from camshaft.workflow.calibration import calibration_images, single_images
 from camshaft.workflow.names import Action
 from camshaft.workflow.recipes import recipe_to_store
@@ -22,17 +22,22 @@ log = logging.getLogger(__name__)
 
 def generate_engine(spec: Spec, network: str, device: str | None, targets: Sequence[str]) -> None:
     section = spec.gen_trt_engine
-    source, destination = section.onnx_file, section.trt_engine
-    check_destination(
-        destination, source, section.timing_cache, section.tensorrt.calibration.if_given("cal_cache_file")
-    )
+    cache = section.tensorrt.calibration.if_given("cal_cache_file")
+    check_destination(section.trt_engine, section.onnx_file, section.timing_cache, cache)
+    build_from_spec(spec, network, device, targets).save(section.trt_engine)
+    log.info("Wrote %s.", section.trt_engine)
+
+
+def build_from_spec(spec: Spec, network: str, device: str | None, targets: Sequence[str]) -> api.Engine:
+    section = spec.gen_trt_engine
+    source = section.onnx_file
     model = load_model(source)
     inputs, outputs = inputs_of(model), outputs_of(model)
     tensorrt, calibration = section.tensorrt, section.tensorrt.calibration
-    paths = _calibration_paths(tensorrt, is_quantised(model))
+    paths = _calibration_paths(tensorrt, source, is_quantised(model))
     del model  # The build reads the file itself.
     shapes = input_shapes(spec, inputs)
-    engine = api.build(
+    return api.build(
         source,
         precision=tensorrt.precision,
         shapes=shapes,
@@ -44,6 +49,7 @@ def generate_engine(spec: Spec, network: str, device: str | None, targets: Seque
         labels=spec.labels_to_store(outputs),
         network=network,
         layers_precision=tensorrt.layers_precision,
+        layers_precision_from=tensorrt.layers_precision_from,
         calibration=single_images(spec, inputs, shapes, paths) if paths else None,
         calibration_method=calibration.method,
         calibration_cache=calibration.if_given("cal_cache_file"),
@@ -51,15 +57,13 @@ def generate_engine(spec: Spec, network: str, device: str | None, targets: Seque
         max_accuracy_drop=tensorrt.max_accuracy_drop,
         metric=_metric(spec, device),
     )
-    engine.save(destination)
-    log.info("Wrote %s.", destination)
 
 
-def _calibration_paths(tensorrt: TensorRT, quantised: bool) -> list[Path]:
+def _calibration_paths(tensorrt: TensorRT, model: Path, quantised: bool) -> list[Path]:
     """TAO's specs name folders whether or not a build reads them, so one that is not needed may be absent."""
     calibration = tensorrt.calibration
     folders, cache = calibration.if_given("cal_image_dir") or [], calibration.if_given("cal_cache_file")
-    modes = {tensorrt.precision, *parse_overrides(tensorrt.layers_precision).values()}
+    modes = {tensorrt.precision, *_layer_precisions(tensorrt, model)}
     has_ranges = quantised or calibration.speed_only or (cache is not None and cache.is_file())
     needed = tensorrt.max_accuracy_drop is not None or (modes & {"int8", "fp8"} and not has_ranges)
     if not folders or (modes <= {"fp32", "tf32"} and not needed):
@@ -68,6 +72,11 @@ def _calibration_paths(tensorrt: TensorRT, quantised: bool) -> list[Path]:
         log.warning("cal_image_dir is passed over where it does not exist: %s.", ", ".join(map(str, absent)))
         folders = [folder for folder in folders if folder not in absent]
     return calibration_images(folders, calibration.images_wanted) if folders else []
+
+
+def _layer_precisions(tensorrt: TensorRT, model: Path) -> set[str]:
+    given = constraints_for(model, tensorrt.layers_precision, tensorrt.layers_precision_from, quiet=True)
+    return {precision for constraints in given for precision in constraints.precisions.values()}
 
 
 def _metric(spec: Spec, device: str | None) -> Callable[[api.Engine], float] | None:

@@ -8,9 +8,9 @@ from datetime import datetime
 from pathlib import Path
 
 from camshaft.core import errors
+from camshaft.core.csv_files import write_csv
 from camshaft.core.files import write_atomically
 from camshaft.vision.images import UnreadableImageError
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.writing import write_json
 from camshaft.workflow.document import Document, MissingValueError, Tree, to_yaml

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from camshaft.core.errors import OptionError
 from camshaft.engine.contents import TensorInfo
+from camshaft.precision import constraints
 from camshaft.precision.overrides import parse_overrides
 from camshaft.vision import recipe
 from camshaft.vision.adapter import Adapter, Labels
@@ -63,6 +64,7 @@ class TensorRT(Section):
     opt_batch_size: Count = 1
     max_batch_size: Count = 1
     layers_precision: Annotated[Any, AfterValidator(_as_overrides)] = Field(default_factory=list)
+    layers_precision_from: Annotated[constraints.Source, recipe.AnyCase] = "spec"
     max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = None
     accuracy_data: Annotated[Literal["calibration", "evaluate"], recipe.AnyCase] = "calibration"
     calibration: Calibration

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,12 +23,12 @@ from camshaft.engine.accuracy import Accuracy
 from camshaft.graph.cleaning import flattened
 from camshaft.graph.opsets import under_opset
 from camshaft.precision.agreement import Agreement
+from camshaft.precision.constraints import Constraints
 from camshaft.precision.conversion import widen_halves
 from camshaft.precision.costs import savings
 from camshaft.precision.layers import find_layers, is_quantised
 from camshaft.precision.modes import BF16, FP8, Precision, find_precision
 from camshaft.precision.overflow import out_of_range
-from camshaft.precision.overrides import Overrides, match_overrides
 from camshaft.precision.samples import Samples
 from camshaft.precision.scheme import Portable, Scheme
 
@@ -50,9 +50,11 @@ class Settled:
     """How far 8 bits move the outputs from FP32 on such inputs."""
 
 
-def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) -> Settled:
+def settle_precision(
+    original: ir.Model, cleaned: ir.Model, constraints: Sequence[Constraints], workshop: Workshop
+) -> Settled:
     options, accuracy = workshop.options, Accuracy()
-    pins = _pins(original, cleaned, options.layers_precision)
+    pins = _pins(original, cleaned, constraints)
     scheme, saved = _first_scheme(cleaned, pins, workshop)
     with _samples(workshop, scheme) as samples:
         if samples is not None and scheme.floats == ir.DataType.FLOAT16:
@@ -77,11 +79,14 @@ def settle_precision(original: ir.Model, cleaned: ir.Model, workshop: Workshop) 
     return Settled(scheme, portable, accuracy, check_inputs, pins, noise)
 
 
-def _pins(original: ir.Model, cleaned: ir.Model, overrides: Overrides | None) -> dict[str, Precision]:
-    if not overrides:
+def _pins(original: ir.Model, cleaned: ir.Model, constraints: Sequence[Constraints]) -> dict[str, Precision]:
+    if not any(given.precisions for given in constraints):
         return {}
     exported = {str(node.name) for node in flattened(original).graph.all_nodes()}
-    named = match_overrides(overrides, dict.fromkeys(str(node.name) for node in cleaned.graph), exported)
+    kept = dict.fromkeys(str(node.name) for node in cleaned.graph)
+    named: dict[str, str] = {}
+    for given in constraints:
+        named |= given.matched(kept, exported)
     return {name: find_precision(precision) for name, precision in named.items()}
 
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import ModelError
 from camshaft.core.shapes import format_shape
@@ -22,7 +23,6 @@ from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, Sample
 from camshaft.vision.scores import best_first
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 
 log = logging.getLogger(__name__)

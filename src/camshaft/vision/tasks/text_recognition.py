@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError, ModelError, OptionError
 from camshaft.core.shapes import format_shape
@@ -19,7 +20,6 @@ from camshaft.vision.inputs import Inputs, listed_path
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.recipe import AnyCase
 from camshaft.vision.samples import Outputs, Result, Sample
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.text import read_lines, read_text
 

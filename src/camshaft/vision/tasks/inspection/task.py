@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.files import check_destination
 from camshaft.vision.predictor import Predictor
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.inspection.components import Components, Row
 from camshaft.vision.tasks.inspection.inspector import Inspector, gives_probabilities, golden_count, score_of

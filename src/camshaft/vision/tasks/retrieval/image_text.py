@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError, ModelError, OptionError
 from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, Sample
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.retrieval.captions import CaptionedFolder
 from camshaft.vision.tasks.retrieval.embeddings import Embedding, write_embeddings

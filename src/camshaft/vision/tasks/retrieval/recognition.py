@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError
 from camshaft.vision.classes import composed
@@ -15,7 +16,6 @@ from camshaft.vision.images import find_images
 from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Sample
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.classification import report_classes
 from camshaft.vision.tasks.retrieval.embeddings import Embedder, in_blocks

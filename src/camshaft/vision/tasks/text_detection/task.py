@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw
 
+from camshaft.core.csv_files import write_csv
 from camshaft.core.files import write_atomically
 from camshaft.core.shapes import format_shape
 from camshaft.vision.inputs import Inputs
 from camshaft.vision.predictor import Predictor
 from camshaft.vision.samples import Result, read_source
-from camshaft.vision.tables import write_csv
 from camshaft.vision.task import Metrics
 from camshaft.vision.tasks.text_detection.labels import LabelledText
 from camshaft.vision.tasks.text_detection.matching import Tally, match

@@ -1,0 +1,19 @@
+"""Tells a model from an engine, for the commands that take either."""
+
+import contextlib
+from pathlib import Path
+
+from camshaft.engine.file import MAGIC
+from camshaft.engine.foreign import is_onnx
+
+_MODEL_SUFFIXES = (".onnx", ".etlt", ".tlt")
+
+
+def is_model_file(path: str) -> bool:
+    """By its first bytes. Failing that by its name, so that the error speaks of what was meant."""
+    start = b""
+    with contextlib.suppress(OSError):
+        if Path(path).is_file():  # What is read from a pipe is gone.
+            with Path(path).open("rb") as stream:
+                start = stream.read(len(MAGIC))
+    return not start.startswith(MAGIC) and (is_onnx(start) or path.lower().endswith(_MODEL_SUFFIXES))
