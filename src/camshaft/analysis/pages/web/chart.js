@@ -17,6 +17,7 @@ export function showChart(element, walk, draw) {
   };
   new ResizeObserver(() => {
     const { clientWidth: width, clientHeight: height } = element;
+    if (!width) return;
     const drawing = draw(width, height);
     marks = drawing.marks;
     const shapes = [...marks].map(([kernel, { tag, geometry, classes }]) =>

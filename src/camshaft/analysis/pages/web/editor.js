@@ -122,7 +122,7 @@ table.list({
   order: times.size ? { title: "Time, µs", descending: true } : {},
   text: textOf,
   columns: [
-    { title: "Layer", value: (layer) => layer.name, cell: (layer) => spellName(layer.name) },
+    { title: "Layer", value: (layer) => layer.name, cell: (layer) => spellName(layer.name, layer.op) },
     { title: "Operator", width: 130, value: (layer) => layer.op },
     { title: "Output", width: 150, value: outputOf, cell: (layer) => html("span", { class: "quiet" }, outputOf(layer)) },
     { title: "Time, µs", width: 84, numeric: true, value: (layer) => times.get(layer.name), cell: (layer) => fixed(times.get(layer.name), 1) },
@@ -130,7 +130,8 @@ table.list({
   ],
 });
 const cardFor = (layer) => fillCard(html("div", { class: "card tinted" }), layer);
-const graph = new GraphView(byId("graph"), byId("zoom"), layers, cardFor, (layer, event) => choose(layer, event, layers));
+const onChoose = (layer, event) => choose(layer, event, layers);
+const graph = new GraphView(byId("graph"), byId("zoom"), layers, { cardFor, onChoose, farthest: 30 });
 
 setUpSearch(table, (matches) => {
   table.filter(matches);

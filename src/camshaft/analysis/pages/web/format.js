@@ -47,7 +47,7 @@ export function shape(extents) {
 }
 
 export function operands(list) {
-  return list.map((operand) => `${shape(operand.shape)} ${operand.dtype}`.trim()).join(",  ");
+  return list.map((operand) => `${shape(operand.shape)}\u00a0${operand.dtype}`.trim()).join(", ");
 }
 
 export function sentence(text) {

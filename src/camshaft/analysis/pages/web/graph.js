@@ -2,6 +2,7 @@
 
 import { html, onKeys, svg } from "./dom.js";
 import { layOut } from "./layout.js";
+import { setUpZoom } from "./page.js";
 
 const CARD = { width: 236, height: 46 };
 const PORT = { width: 140, height: 24 };
@@ -25,8 +26,9 @@ export class GraphView {
   /**
    * `items` are in an order that runs, and have `sources`, `engine_inputs` and `engine_outputs`.
    * `cardFor(item)` makes one's element, and `onChoose(item, event)` answers a click or a key.
+   * An edge that skips more than `farthest` ranks is two stubs until one of its ends is selected.
    */
-  constructor(element, zoomButtons, items, cardFor, onChoose) {
+  constructor(element, zoomButtons, items, { cardFor, onChoose, farthest }) {
     this.#element = element;
     this.#onChoose = (number, event) => onChoose(items[number], event);
     this.cards = items.map(cardFor);
@@ -36,7 +38,7 @@ export class GraphView {
     });
     Object.assign(element, { className: "graph", role: "listbox", tabIndex: 0 });
     element.ariaLabel = "Graph. The arrow keys follow its edges.";
-    this.#draw(this.#boxes(items));
+    this.#draw(this.#boxes(items), farthest);
     this.#setUpZoom(zoomButtons);
     this.#setUpDragging();
     this.#setUpWalking(items);
@@ -79,8 +81,8 @@ export class GraphView {
     return boxes;
   }
 
-  #draw(boxes) {
-    this.#layout = layOut(boxes);
+  #draw(boxes, farthest) {
+    this.#layout = layOut(boxes, farthest);
     const { centres, edges, width, height } = this.#layout;
     this.#edges = edges.map((edge) => ({
       ...edge,
@@ -91,7 +93,8 @@ export class GraphView {
       { id: "arrow", markerWidth: 6, markerHeight: 6, refX: 3, refY: 5, markerUnits: "userSpaceOnUse" },
       svg("path", { d: "M0,0 L6,0 L3,5 Z" }),
     );
-    this.#sheet.append(svg("svg", { width, height, "aria-hidden": true }, arrow, this.#edges.map((edge) => edge.path)));
+    const paths = [...edges.filter((edge) => edge.far).flatMap(stubs), ...this.#edges.map((edge) => edge.path)];
+    this.#sheet.append(svg("svg", { width, height, "aria-hidden": true }, arrow, paths));
     boxes.forEach((box, at) => {
       const place = { left: centres[at].x - box.width / 2, top: centres[at].y - box.height / 2, width: box.width, height: box.height };
       for (const [property, pixels] of Object.entries(place)) box.element.style[property] = `${pixels}px`;
@@ -131,12 +134,11 @@ export class GraphView {
   }
 
   #setUpZoom(buttons) {
-    const closer = () => this.#zoom(this.#scale * ZOOM.step);
-    const farther = () => this.#zoom(this.#scale / ZOOM.step);
-    const fit = () => this.#zoom(this.#fitting());
-    const button = (text, label, onclick) => html("button", { type: "button", title: label, "aria-label": label, onclick }, text);
-    buttons.append(button("−", "Zoom out", farther), button("+", "Zoom in", closer), button("Fit", "Fit the width", fit));
-    onKeys(this.#element, { "+": closer, "=": closer, "-": farther, 0: fit });
+    setUpZoom(this.#element, buttons, {
+      closer: () => this.#zoom(this.#scale * ZOOM.step),
+      farther: () => this.#zoom(this.#scale / ZOOM.step),
+      fit: () => this.#zoom(this.#fitting()),
+    });
     const onWheel = (event) => {
       if (!event.ctrlKey && !event.metaKey) return;
       event.preventDefault();
@@ -178,6 +180,11 @@ export class GraphView {
       ArrowRight: walk(beside(1)),
     });
   }
+}
+
+function stubs({ points: [start, end] }) {
+  const paths = [`M${start.x},${start.y} q0,10 -30,12`, `M${end.x - 30},${end.y - 14} q30,2 30,14`];
+  return paths.map((d) => svg("path", { d, class: "stub" }));
 }
 
 /** A path that leaves and meets each of its points going straight down. */

@@ -2,19 +2,18 @@
 
 import { Graph, layout } from "./vendor/dagre.js";
 
-const SPACING = { nodesep: 18, edgesep: 12, ranksep: 24 };
+const SPACING = { align: "UL", nodesep: 18, edgesep: 12, ranksep: 24 };
 const MARGIN = 20;
 // Dagre's time grows faster than the graph, and with each rank that an edge crosses. So a long graph is laid out
 // in bands, one below the other, and edges that skip far ahead are left out of the layout.
 const BAND = { least: 120, most: 260 };
-const FARTHEST = 40;
 
 /**
  * `boxes` are in an order that runs, and each has a `width`, a `height` and the numbers of its `sources`.
  * Gives each box's centre, each edge's points, and the size of the whole.
  */
-export function layOut(boxes) {
-  const edges = withFarMarked(boxes);
+export function layOut(boxes, farthest) {
+  const edges = withFarMarked(boxes, farthest);
   const centres = [];
   let top = MARGIN;
   let width = 0;
@@ -40,12 +39,17 @@ export function layOut(boxes) {
 
   const shifted = ({ x, y }) => ({ x: x + width / 2, y });
   const rim = (at, side) => ({ x: centres[at].x, y: centres[at].y + (side * boxes[at].height) / 2 });
-  for (const edge of edges) edge.points = [rim(edge.from, 1), ...(edge.via ?? []), rim(edge.to, -1)].map(shifted);
+  for (const edge of edges) {
+    const [start, end] = [rim(edge.from, 1), rim(edge.to, -1)];
+    const x = Math.min(start.x, end.x) - (boxes[edge.to].width + MARGIN) / 2;
+    const detour = [{ x, y: start.y + SPACING.ranksep }, { x, y: end.y - SPACING.ranksep }];
+    edge.points = [start, ...(edge.far ? detour : (edge.via ?? [])), end].map(shifted);
+  }
   return { centres: centres.map(shifted), edges, width, height: top };
 }
 
-/** An edge is far if it skips many ranks, and its source has a nearer reader to hang from. */
-function withFarMarked(boxes) {
+/** An edge is far if it ends more than `farthest` ranks below its source's nearest reader. */
+function withFarMarked(boxes, farthest) {
   const ranks = [];
   const nearest = [];
   const edges = boxes.flatMap(({ sources }, to) => {
@@ -54,7 +58,7 @@ function withFarMarked(boxes) {
     return sources.map((from) => ({ from, to }));
   });
   for (const edge of edges) {
-    edge.far = ranks[edge.to] - nearest[edge.from] > FARTHEST || edge.to - edge.from > BAND.least;
+    edge.far = ranks[edge.to] - nearest[edge.from] > farthest || edge.to - edge.from > BAND.least;
   }
   return edges;
 }

@@ -39,9 +39,9 @@ const kernels = {
     numeric("Time, µs", 84, (k) => k.timing?.microseconds, microseconds),
     numeric("Share", 100, (k) => k.timing?.share, meter),
     report.ceilings
-      ? rate("TFLOP/s", 94, "operations_per_second", "of_peak_operations", 1e12)
+      ? rate("TFLOP/s", 96, "operations_per_second", "of_peak_operations", 1e12)
       : rate("GFLOP/s", 84, "operations_per_second", "of_peak_operations", 1e9),
-    rate("GB/s", report.ceilings ? 98 : 66, "bytes_per_second", "of_peak_bytes", 1e9),
+    rate("GB/s", report.ceilings ? 100 : 66, "bytes_per_second", "of_peak_bytes", 1e9),
     numeric("Memory", 82, (k) => k.nbytes, bytes, "What it reads and writes"),
   ],
 };
@@ -69,12 +69,12 @@ const nodes = {
   ],
 };
 
-function side(title, key) {
+function side(key, timeTitle, title) {
   const precisions = (match) => match[key].precisions;
   const cell = (match) => precisions(match).flatMap((precision) => [badge(precision), " "]);
   return [
-    { title, width: 112, value: (match) => precisions(match).join(" ") || null, cell },
-    numeric(`${title}, µs`, 112, (match) => match[key].microseconds, microseconds),
+    numeric(timeTitle, 104, (match) => match[key].microseconds, microseconds),
+    { title, width: 108, value: (match) => precisions(match).join(" ") || null, cell },
   ];
 }
 
@@ -97,8 +97,8 @@ const comparison = {
   isSelected: (match) => match === selection.match,
   columns: [
     { title: "Layer", value: (match) => match.layer, cell: (match) => spellName(match.layer) },
-    ...side("Baseline", "baseline"),
-    ...side("This", "current"),
+    ...side("baseline", "Baseline, µs", "Was"),
+    ...side("current", "This, µs", "Is"),
     numeric("Change, µs", 100, (match) => match.change, change(microseconds)),
     numeric("Change", 80, relativeChange, change(percent)),
   ],

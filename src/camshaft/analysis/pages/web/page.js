@@ -56,6 +56,14 @@ export function nameSpeller(names) {
   };
 }
 
+/** The buttons and keys that zoom `view`. */
+export function setUpZoom(view, buttons, { closer, farther, fit }) {
+  const button = (text, label, onclick) =>
+    html("button", { type: "button", title: label, "aria-label": label, onclick }, text);
+  buttons.append(button("−", "Zoom out", farther), button("+", "Zoom in", closer), button("Fit", "Fit the width", fit));
+  onKeys(view, { "+": closer, "=": closer, "-": farther, 0: fit });
+}
+
 export function badge(precision) {
   return precision ? html("span", { class: "badge", "data-precision": precision }, precision) : "";
 }

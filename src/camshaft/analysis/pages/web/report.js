@@ -14,7 +14,7 @@ import { Table } from "./table.js";
 import { showTimeline } from "./timeline.js";
 
 // A card's row of operators, in characters. Each also takes up two for its padding.
-const CHIP_ROOM = 26;
+const CHIP_ROOM = 25;
 
 function describe({ device, precision, shapes }) {
   return [device, precision, ...Object.entries(shapes).map(([name, extents]) => `${name} ${shape(extents)}`)];
@@ -34,15 +34,16 @@ function colourBy(colouring) {
   byId("legend").replaceChildren(...key);
 }
 
-/** A kernel, with a chip for each of its nodes that there is room for. */
+/** All of a kernel's nodes if there is room, and else as many as fit from the one that it is known by. */
+function nodesOnCard(kernel) {
+  const nodes = kernel.nodes.map((name) => nodeNamed.get(name));
+  const fits = (some) => some.reduce((length, node) => length + node.op.length + 2, 0) <= CHIP_ROOM;
+  const rest = fits(nodes) ? nodes : nodes.slice(Math.max(kernel.nodes.indexOf(kernel.layer), 0));
+  return rest.filter((_, at) => at === 0 || fits(rest.slice(0, at + 1)));
+}
+
 function cardFor(kernel) {
-  const chips = [];
-  let room = CHIP_ROOM;
-  for (const { name, op } of kernel.nodes.map((node) => nodeNamed.get(node))) {
-    room -= op.length + 2;
-    if (room < 0 && chips.length) break;
-    chips.push(html("span", { class: "chip", title: name, "data-node": name }, op));
-  }
+  const chips = nodesOnCard(kernel).map(({ name, op }) => html("span", { class: "chip", title: name, "data-node": name }, op));
   const more = kernel.nodes.length - chips.length;
   const figure = kernel.timing ? duration(timeOf(kernel)) : kernel.kind === "host" ? "host" : kernel.precision;
   return html(
@@ -54,12 +55,17 @@ function cardFor(kernel) {
 }
 
 function showGraph() {
-  const choose = (kernel, event) => selectKernel(kernel, nodeNamed.get(event.target.dataset.node));
-  const graph = new GraphView(byId("graph"), byId("zoom"), report.kernels, cardFor, choose);
+  const onChoose = (kernel, event) => selectKernel(kernel, nodeNamed.get(event.target.dataset.node));
+  const graph = new GraphView(byId("graph"), byId("zoom"), report.kernels, { cardFor, onChoose, farthest: 8 });
   const chips = [...byId("graph").querySelectorAll(".chip")];
-  followSelection(() => {
+  const mark = () => {
     graph.select(selection.kernels.map((kernel) => kernel.number));
     for (const chip of chips) chip.classList.toggle("current", chip.dataset.node === selection.node?.name);
+  };
+  followSelection(mark);
+  byId("widen").addEventListener("click", ({ target }) => {
+    target.ariaPressed = String(document.querySelector("main").classList.toggle("wide"));
+    mark();
   });
   return graph;
 }
@@ -84,7 +90,7 @@ showSummary(byId("summary"));
 showNotes([...report.notes, ...(baseline?.notes ?? []).map((note) => `Baseline: ${note}`)]);
 setUpChoice(byId("colouring"), isTimed ? "time" : "precision", colourBy);
 if (isTimed) {
-  showTimeline(byId("timeline"));
+  showTimeline(byId("timeline"), byId("timeline-zoom"));
   showRoofline(byId("roofline"), byId("roofline-caption"));
 } else {
   byId("timeline-panel").hidden = byId("roofline-panel").hidden = true;

@@ -5,7 +5,7 @@ import { html, svg } from "./dom.js";
 import { fixed, metric } from "./format.js";
 import { longest, report, timedProfiles, timeOf } from "./profile.js";
 
-const MARGIN = { left: 48, right: 14, top: 6, bottom: 24 };
+const MARGIN = { left: 48, right: 14, top: 10, bottom: 24 };
 const RADIUS = { least: 2.5, most: 7 };
 
 const intensity = (kernel) => kernel.operations / kernel.nbytes;
@@ -19,7 +19,9 @@ export function showRoofline(element, caption) {
     return;
   }
   caption.textContent = "FLOP/s by FLOP per byte";
-  const plotted = timedProfiles.flatMap((profile) => profile.kernels.filter(isPlotted));
+  const plotted = timedProfiles.flatMap((profile) => 
+    profile.kernels.filter(isPlotted).sort((a, b) => timeOf(a) - timeOf(b)),
+  );
   const bandwidth = report.ceilings?.bytes_per_second;
   const roofs = roofsOver(own);
 
@@ -43,7 +45,7 @@ export function showRoofline(element, caption) {
       const points = corners.map(([across, up]) => `${Math.max(x(across), MARGIN.left)},${y(up)}`).join(" ");
       axes.push(svg("polyline", { points, class: "roof" }), label(x(x.high), y(rate) - 4, "end", `${name} ${metric(rate, "")}`));
     }
-    if (bandwidth) axes.push(label(MARGIN.left + 6, MARGIN.top + 12, "start", `Memory: ${metric(bandwidth, "B/s")}`));
+    if (bandwidth) axes.push(slopeLabel(x, y, bandwidth));
 
     const mark = (kernel) => {
       const r = RADIUS.least + (RADIUS.most - RADIUS.least) * Math.sqrt(timeOf(kernel) / longest);
@@ -52,6 +54,15 @@ export function showRoofline(element, caption) {
     };
     return { axes, marks: new Map(plotted.map(mark)) };
   });
+}
+
+/** Along the start of the slope that memory sets. */
+function slopeLabel(x, y, bandwidth) {
+  const start = Math.max(x.low, y.low / bandwidth);
+  const [across, up] = [x(start), y(start * bandwidth)];
+  const degrees = (Math.atan2(y(2 * start * bandwidth) - up, x(2 * start) - across) * 180) / Math.PI;
+  const text = label(14, -5, "start", metric(bandwidth, "B/s"));
+  return svg("g", { transform: `translate(${across} ${up}) rotate(${degrees})` }, text);
 }
 
 /** A ceiling for each distinct rate at which `kernels` multiply. */

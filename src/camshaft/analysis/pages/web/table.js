@@ -56,6 +56,7 @@ export class Table {
   filter(matches) {
     this.#matches = matches;
     this.#arrange();
+    this.select(this.#isSelected);
   }
 
   /** Marks the selected rows, and scrolls to `focus`, else to the first of them. */
