@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import threading
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,9 @@ from camshaft.runtime.cuda.dlpack import OutputTensor
 from camshaft.runtime.cuda.pool import Pool, rounded_up
 from camshaft.vision.feeding import Batch, Feeder, Row
 from camshaft.vision.geometry import Geometry
-from camshaft.vision.gpu.jpeg import Jpeg, decoder_on, may_be_jpeg, read_plain_jpeg
+from camshaft.vision.gpu.decoding import LANES, decoder_on
+from camshaft.vision.gpu.jpeg_files import Jpeg
+from camshaft.vision.gpu.readers import Files, with_jpegs
 from camshaft.vision.gpu.resampling import (
     Sampling,
     batch_tables,
@@ -26,21 +29,28 @@ from camshaft.vision.gpu.resampling import (
     sampling_of,
 )
 from camshaft.vision.gpu.stages import Stage, Stages
-from camshaft.vision.images import read_image
+from camshaft.vision.images import UnreadableImageError, note_rotation, read_image
 from camshaft.vision.preprocess import visible_pixels
 from camshaft.vision.samples import Sample, Source, read_source
-from camshaft.vision.threads import Pace, in_parallel, prefetched, thread_count
+from camshaft.vision.threads import in_parallel, prefetched, thread_count
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Picture:
-    content: Jpeg | Array
-    nbytes: int
-    """Once it is decoded."""
+@dataclass(frozen=True, eq=False)
+class _Placement:
+    """What images of one size have in common."""
+
     geometry: Geometry
     sampling: Sampling
+    room: int
+    """The bytes that one takes in a buffer."""
+
+
+@dataclass(slots=True)
+class _Picture:
+    content: Jpeg | Array
+    placement: _Placement
     start: int = 0
     """In its batch's buffer."""
 
@@ -72,9 +82,11 @@ class GpuFeeder(Feeder):
         self._stage = stage
         self._most_bytes, self._most_lines, self._most_taps = map(stage.most, ("bytes", "lines", "taps_down"))
         self._placement = functools.lru_cache(1024)(self._place)
+        self._layout = functools.lru_cache(1024)(self._lay_out)
         self._decoder = decoder_on(stages.gpu) if stages.gpu else None
         self._stream = stages.gpu.stream() if stages.gpu else None
         self._pool = Pool(self._stream) if self._stream else None
+        self._uploading = threading.Lock()
         self._tables = {
             name: self._resident(name, table) for name, table in recipe_tables(self.recipe).items()
         }
@@ -83,26 +95,33 @@ class GpuFeeder(Feeder):
         return table if self._pool is None else OutputTensor.holding(table, name, self._pool)
 
     def _batches(self, samples: Iterable[Sample]) -> Generator[Batch]:
+        plain = ((sample, [None] * len(sample.images)) for sample in samples)
         with (
-            contextlib.closing(self._groups(samples)) as groups,
-            contextlib.closing(prefetched(groups)) as read,
-            contextlib.closing(prefetched(map(self._decoded, read))) as decoded,
+            contextlib.closing(with_jpegs(samples) if self._decoder else plain) as read,
+            contextlib.closing(self._groups(read)) as groups,
+            contextlib.closing(prefetched(groups)) as grouped,
+            contextlib.closing(in_parallel(self._decoded, grouped, LANES)) as jobs,
         ):
-            yield from (self._resampled(rows, pixels) for rows, pixels in decoded if rows)
+            for job in jobs:
+                rows, pixels = job()
+                if rows:
+                    yield self._resampled(rows, pixels)
 
-    def _groups(self, samples: Iterable[Sample]) -> Generator[_Rows]:
+    def _groups(self, samples: Iterable[tuple[Sample, Files]]) -> Generator[_Rows]:
         """A batch ends early where its images would not fit the kernels' buffers."""
         rows: _Rows = []
         nbytes = lines = 0
-        pace = Pace()
-
-        def is_quick(sample: Sample) -> bool:
-            return self._decoder is not None and all(map(may_be_jpeg, sample.images)) and pace.is_quick()
-
-        with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), is_quick)) as jobs:
-            for row, pictures in filter(None, map(pace.timed, jobs)):
-                more_bytes = sum(aligned(picture.nbytes) for picture in pictures)
-                more_lines = max((len(picture.sampling.lines) for picture in pictures), default=0)
+        with contextlib.closing(in_parallel(self._read, samples, 2 * thread_count(), self._is_read)) as jobs:
+            for job in jobs:
+                try:
+                    row, pictures = job()
+                except UnreadableImageError as error:
+                    self.leave_out(error)
+                    continue
+                more_bytes = more_lines = 0
+                for picture in pictures:
+                    more_bytes += picture.placement.room
+                    more_lines = max(more_lines, len(picture.placement.sampling.lines))
                 is_full = nbytes + more_bytes > self._most_bytes or lines + more_lines > self._most_lines
                 if rows and (is_full or len(rows) == self.batch_size or row.sizes != rows[0][0].sizes):
                     yield rows
@@ -112,81 +131,91 @@ class GpuFeeder(Feeder):
         if rows:
             yield rows
 
-    def _read(self, sample: Sample) -> tuple[Row, list[_Picture]] | None:
-        with self.noting_unreadable():
-            pictures = [self._picture(source) for source in sample.images]
-            geometries = tuple(picture.geometry for picture in pictures)
-            shapes = {
-                tensor.name: self.recipe.shape_at(*geometry.canvas)
-                for tensor, geometry in zip(self.image_inputs, geometries, strict=False)
-            }
-            return self._completed(sample, geometries, {}, shapes), pictures
-        return None
+    def _is_read(self, read: tuple[Sample, Files]) -> bool:
+        return all(file and self._placement(file.height, file.width) for file in read[1])
 
-    def _picture(self, source: Source) -> _Picture:
-        channels = self.recipe.channels
-        if self._decoder and may_be_jpeg(source) and (file := read_plain_jpeg(source)):
-            geometry, sampling = self._placement(file.height, file.width)
-            if sampling is not None:
-                return _Picture(file, file.height * file.width * channels, geometry, sampling)
+    def _read(self, read: tuple[Sample, Files]) -> tuple[Row, list[_Picture]]:
+        sample, files = read
+        pictures = list(map(self._picture, sample.images, files))
+        geometries, shapes = self._layout(*[picture.placement for picture in pictures])
+        return self._completed(sample, geometries, {}, shapes), pictures
+
+    def _lay_out(self, *placements: _Placement) -> tuple[tuple[Geometry, ...], dict[str, tuple[int, ...]]]:
+        geometries = tuple(placement.geometry for placement in placements)
+        pairs = zip(self.image_inputs, geometries, strict=False)
+        return geometries, {tensor.name: self.recipe.shape_at(*geometry.canvas) for tensor, geometry in pairs}
+
+    def _picture(self, source: Source, file: Jpeg | None) -> _Picture:
+        if file and (placement := self._placement(file.height, file.width)):
+            if file.is_turned:
+                note_rotation(source)
+            return _Picture(file, placement)
         image = read_source(source, self.recipe.mode)
-        geometry, sampling = self._placement(image.height, image.width)
-        pixels = np.asarray(image)
-        if sampling is None:
-            pixels = np.rint(visible_pixels(image, geometry, self.recipe.interpolation)).astype(np.uint8)
-            size, (top, left) = pixels.shape[:2], (part.start for part in geometry.window)
-            sampling = sampling_of(Geometry(size, size, (top, left), geometry.canvas), "nearest", channels)
-        return _Picture(pixels, pixels.nbytes, geometry, sampling)
+        if placement := self._placement(image.height, image.width):
+            return _Picture(np.asarray(image), placement)
+        geometry = Geometry.of(self.recipe, image.height, image.width)
+        pixels = np.rint(visible_pixels(image, geometry, self.recipe.interpolation)).astype(np.uint8)
+        size, (top, left) = pixels.shape[:2], (part.start for part in geometry.window)
+        copying = sampling_of(
+            Geometry(size, size, (top, left), geometry.canvas), "nearest", self.recipe.channels
+        )
+        return _Picture(pixels, _Placement(geometry, copying, aligned(pixels.nbytes)))
 
-    def _place(self, height: int, width: int) -> tuple[Geometry, Sampling | None]:
-        """An image that is too large for the kernels has no sampling, and the CPU resizes it."""
+    def _place(self, height: int, width: int) -> _Placement | None:
+        """None for an image that is too large for the kernels. The CPU resizes it, and they only copy it."""
         geometry, channels = Geometry.of(self.recipe, height, width), self.recipe.channels
         most_pixels = self._most_bytes // (channels * 2 * len(self.image_inputs))
         if height * width > min(most_pixels, Image.MAX_IMAGE_PIXELS or most_pixels):
-            return geometry, None
+            return None
         sampling = sampling_of(geometry, self.recipe.interpolation, channels)
         fits = sampling.most_taps <= self._most_taps and len(sampling.lines) <= self._most_lines
-        return geometry, sampling if fits else None
+        return _Placement(geometry, sampling, aligned(height * width * channels)) if fits else None
 
     def _decoded(self, rows: _Rows) -> tuple[_Rows, Array | OutputTensor]:
         """The rows that could be decoded, and one buffer of all their pixels."""
         pictures, end = [picture for _, own in rows for picture in own], 0
         for picture in pictures:
-            picture.start, end = end, end + aligned(picture.nbytes)
+            picture.start, end = end, end + picture.placement.room
         capacity = min(rounded_up(end), self._most_bytes)
         if self._pool is None or self._stream is None:
             buffer = np.zeros(capacity, np.uint8)
             for picture in pictures:
-                buffer[picture.start : picture.start + picture.nbytes] = np.ravel(picture.content)
+                values = np.asarray(picture.content).ravel()
+                buffer[picture.start : picture.start + values.size] = values
             return rows, buffer
-        pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
+        with self._uploading:
+            pixels = OutputTensor(self._pool.lease("pixels", capacity), (capacity,), DType.UINT8)
         on_gpu = self._decoded_on_gpu(pictures, pixels.address)
         if len(on_gpu) == len(pictures):
             return rows, pixels
         whole = []
         for row, own in rows:
-            with self.noting_unreadable():
+            try:
                 for source, picture in zip(row.sample.images, own, strict=True):
                     if picture.start not in on_gpu:
-                        self._stream.upload(pixels.address + picture.start, self._on_cpu(source, picture))
+                        values = self._on_cpu(source, picture)
+                        with self._uploading:
+                            self._stream.upload(pixels.address + picture.start, values)
                 whole.append((row, own))
+            except UnreadableImageError as error:
+                self.leave_out(error)
         return whole, pixels
 
     def _decoded_on_gpu(self, pictures: Sequence[_Picture], address: int) -> set[int]:
         """The starts of those that were."""
         files = {picture.start: picture.content for picture in pictures if isinstance(picture.content, Jpeg)}
-        if not files or self._decoder is None or self._stream is None:
+        if not files or self._decoder is None:
             return set()
         starts = list(files)
         addresses = [address + start for start in starts]
-        failed = self._decoder.decode(list(files.values()), addresses, self.recipe.channels, self._stream)
+        failed = self._decoder.decode(list(files.values()), addresses, self.recipe.channels)
         return set(starts).difference(starts[place] for place in failed)
 
     def _on_cpu(self, source: Source, picture: _Picture) -> Array:
         if not isinstance(picture.content, Jpeg):
             return picture.content
         assert isinstance(source, Path)
-        return np.asarray(read_image(source, self.recipe.mode, picture.content.content))
+        return np.asarray(read_image(source, self.recipe.mode, bytes(picture.content.content)))
 
     def _resampled(self, rows: _Rows, pixels: Array | OutputTensor) -> Batch:
         batch = self._stack([row for row, _ in rows])
@@ -194,7 +223,9 @@ class GpuFeeder(Feeder):
         for tensor, pictures in zip(
             self.image_inputs, zip(*(own for _, own in rows), strict=True), strict=False
         ):
-            samplings, starts = [p.sampling for p in pictures], [p.start for p in pictures]
-            tables: dict[str, Any] = batch_tables(samplings, starts, pictures[0].geometry.canvas, count)
+            samplings, starts = [p.placement.sampling for p in pictures], [p.start for p in pictures]
+            tables: dict[str, Any] = batch_tables(
+                samplings, starts, pictures[0].placement.geometry.canvas, count
+            )
             batch.feed[tensor.name] = self._stage.run(self._tables | tables | {"pixels": pixels})["images"]
         return batch
