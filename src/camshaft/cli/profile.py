@@ -156,10 +156,11 @@ def _shapes_for(contents: Contents, batch: int) -> options.Shapes:
     """The opt shapes of the first profile that takes this batch, which is the first input's first axis."""
     sizes = []
     for profile in contents.profiles:
-        axis = next((shape[0] for shape in profile.shapes.values() if shape), 1)
-        low, high = bounds(axis)
+        axes = [shape[0] for shape in profile.shapes.values() if shape] or [1]
+        low, high = bounds(axes[0])
         if low <= batch <= high:
-            return profile.shapes_at(profile.optimal | ({axis: batch} if isinstance(axis, Symbol) else {}))
+            alike = (axis for axis in axes if isinstance(axis, Symbol) and bounds(axis) == (low, high))
+            return profile.shapes_at(profile.optimal | dict.fromkeys(alike, batch))
         sizes.append(str(low) if low == high else f"{low} to {high}")
     raise OptionError(
         f"The engine takes batches of {' or '.join(sizes)}, not {batch}.",

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import sys
 import threading
 from typing import Annotated
 
@@ -43,4 +45,6 @@ def _open_browser(url: str) -> None:
     """On a thread, as some browsers do not return until they are closed."""
     import webbrowser
 
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        return  # A text browser would take over the terminal.
     threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

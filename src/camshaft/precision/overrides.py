@@ -49,9 +49,9 @@ def match_overrides(
     pins: dict[str, str] = {}
     patterns = parse_overrides(overrides)
     for pattern in sorted(patterns, key=lambda text: (text in kept, len(text.replace("*", "")))):
-        if found := _matching(pattern, kept):
+        if found := names_matching(pattern, kept):
             pins |= dict.fromkeys(found, patterns[pattern])
-        elif _matching(pattern, exported):
+        elif names_matching(pattern, exported):
             log.warning(
                 "The precision of %r has no effect: it was folded into other layers, or is in a body.",
                 pattern,
@@ -61,7 +61,7 @@ def match_overrides(
     return {name: precision for name, precision in pins.items() if precision != _IGNORED}
 
 
-def _matching(pattern: str, names: Collection[str]) -> list[str]:
+def names_matching(pattern: str, names: Collection[str]) -> list[str]:
     """Only `*` and `?` are wild, since exporters put brackets in names."""
     if pattern in names:
         return [pattern]

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from camshaft.analysis.profiling.report import Report
@@ -18,7 +17,7 @@ from camshaft.graph.loading import load_model
 from camshaft.precision.constraints import file_beside, read_constraints, write_constraints
 from camshaft.precision.conversion import widen_halves
 from camshaft.precision.layers import find_layers, is_quantised
-from camshaft.precision.overrides import match_overrides
+from camshaft.precision.overrides import match_overrides, names_matching
 
 _FLOATS = ("fp32", "fp16", "bf16")
 _BYTES = ("int8", "fp8")
@@ -47,8 +46,9 @@ class Editor:
         with self._lock:
             revision = self._revision()
             written = read_constraints(self.file) if self.file.exists() else {}
-        stale = [pattern for pattern in written if not self._matched({pattern: "fp32"})]
-        precisions = self._matched({name: kind for name, kind in written.items() if name not in stale})
+        stale = [pattern for pattern in written if not names_matching(pattern, self._names)]
+        current = {pattern: written[pattern] for pattern in written if pattern not in stale}
+        precisions = match_overrides(current, self._names, ())
         return self._graph | {
             "name": self._name,
             "file": self.file.name,
@@ -93,12 +93,6 @@ class Editor:
                 f"Cannot read {self.file}: {error.strerror}.", "Check its permissions."
             ) from error
 
-    def _matched(self, patterns: Mapping[str, str]) -> dict[str, str]:
-        try:
-            return match_overrides(patterns, self._names, ())
-        except OptionError:
-            return {}
-
 
 def _choices(model: ir.Model) -> dict[str, tuple[str, ...]]:
     """The precisions that each node can be given."""
@@ -123,9 +117,9 @@ def _describe(model: ir.Model, choices: Mapping[str, tuple[str, ...]]) -> dict[s
     numbers = {value: number for number, node in enumerate(shown) for value in node.outputs}
 
     def operand(value: ir.Value) -> dict[str, Any]:
-        shape = value.shape or ir.serde.deserialize_type_proto_for_shape(
-            inferred.get(str(value.name), onnx.TypeProto())
-        )
+        shape = value.shape
+        if shape is None and value.name in inferred:
+            shape = ir.serde.deserialize_type_proto_for_shape(inferred[value.name])
         return {
             "dtype": "" if value.dtype is None else value.dtype.numpy().name,
             "shape": None if shape is None else [_extent(extent) for extent in shape],

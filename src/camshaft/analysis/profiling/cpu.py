@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import statistics
 import tempfile
 from collections import defaultdict
@@ -34,6 +35,8 @@ from camshaft.runtime.sessions import _WRONG_FOR_FP8, _weight_value, open_for_en
 Event = dict[str, Any]
 
 _SUFFIX = "_kernel_time"
+_RAW_NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args" :)', re.DOTALL)
+"""The profiler does not escape names."""
 _MOST_EVENTS = 50_000
 """Each is about a kilobyte of JSON."""
 _DTYPES = {
@@ -97,10 +100,10 @@ def _traced(
         feeds = {info.name: np.asarray(inputs[info.name], info.dtype.numpy, "C") for info in contents.inputs}
         for _ in range(runs + 1):
             run_session(session, feeds)
-        trace = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        text = Path(session.end_profiling()).read_bytes().decode(errors="replace")
         optimised = ir.from_proto(onnx.load(options.optimized_model_filepath, load_external_data=False))
     events = defaultdict(list)
-    for event in trace:
+    for event in json.loads(_RAW_NAME.sub(lambda name: json.dumps(name[1]), text)):
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
             events[event["name"].removesuffix(_SUFFIX)].append(event)
     return optimised.graph, events

@@ -53,15 +53,25 @@ def read_report(path: str) -> Report:
     except pydantic.ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise FileError(f"The profile {path} is damaged at {place}.", _AGAIN) from None
-    numbers = {n for node in report.nodes for n in node.kernels}.union(*(k.sources for k in report.kernels))
-    names = {name for kernel in report.kernels for name in kernel.nodes}
-    if numbers.difference(range(len(report.kernels))) or names.difference(n.name for n in report.nodes):
+    if not _is_whole(report):
         raise FileError(f"The profile {path} refers to kernels or nodes that it does not list.", _AGAIN)
     return report
 
 
+def _is_whole(report: Report) -> bool:
+    names = {node.name for node in report.nodes}
+    return all(0 <= n < len(report.kernels) for node in report.nodes for n in node.kernels) and all(
+        names.issuperset(kernel.nodes) and all(0 <= source < number for source in kernel.sources)
+        for number, kernel in enumerate(report.kernels)
+    )
+
+
 def chrome_trace(report: Report) -> dict[str, Any]:
     """One typical run: the kernels' median times, end to end."""
+    if report.summary.kernel_ms is None:
+        raise OptionError(
+            "A trace needs times, and nothing was run.", "Write another format, or profile on a device."
+        )
     process = {"name": f"{report.name} on {report.device}"}
     events: list[dict[str, Any]] = [{"ph": "M", "pid": 1, "name": "process_name", "args": process}]
     start = 0.0

@@ -40,11 +40,14 @@ def match_profiles(baseline: Report, current: Report) -> list[Match]:
         for side, report in ((1, current), (0, baseline))
         for number in range(len(report.kernels))
     }
-    homes = defaultdict(list)
+    sharing = defaultdict(list)
     for side, report in enumerate((baseline, current)):
-        for name, number in _homes(report).items():
-            homes[name].append((side, number))
-    for first, *others in homes.values():
+        homes = _homes(report)
+        # A kernel that is no node's home, such as a copy for another, goes with the layer that it serves.
+        helpers = set(range(len(report.kernels))).difference(homes.values())
+        for name, number in (*homes.items(), *((report.kernels[n].layer, n) for n in helpers)):
+            sharing[name].append((side, number))
+    for first, *others in sharing.values():
         for other in others:
             if groups[other] is not groups[first]:
                 groups[first] += groups[other]

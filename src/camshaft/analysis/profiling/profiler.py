@@ -15,6 +15,7 @@ from camshaft.engine.contents import Contents
 from camshaft.runtime.binding import Shapes, bind, host_array
 from camshaft.runtime.context import Context
 from camshaft.runtime.devices import CPU, find_gpu
+from camshaft.runtime.installation import needs_builder
 
 _WORRYING_GAP = 0.1
 
@@ -25,7 +26,8 @@ def profile_run(
     """Measured on the context's device."""
     inputs = {key: host_array(key, array) for key, array in inputs.items()}
     if gpu := find_gpu(context.device):
-        from camshaft.analysis.profiling.gpu import gpu_findings
+        with needs_builder("Profiling on a GPU"):
+            from camshaft.analysis.profiling.gpu import gpu_findings
 
         findings = gpu_findings(contents, context, gpu, inputs, budget)
     elif context.device == CPU:

@@ -12,7 +12,9 @@ export function showChart(element, walk, draw) {
   const rings = svg("g");
   let marks = new Map();
   const ringSelection = () => {
-    const selected = [...selection.earlier, ...selection.kernels].map((kernel) => marks.get(kernel)).filter(Boolean);
+    const selected = [...selection.earlier, ...selection.kernels]
+      .map((kernel) => marks.get(kernel))
+      .filter(Boolean);
     rings.replaceChildren(...selected.map(({ tag, geometry }) => svg(tag, { ...geometry, class: "ring" })));
   };
   new ResizeObserver(() => {
@@ -21,7 +23,11 @@ export function showChart(element, walk, draw) {
     const drawing = draw(width, height);
     marks = drawing.marks;
     const shapes = [...marks].map(([kernel, { tag, geometry, classes }]) =>
-      svg(tag, { ...geometry, ...tint(kernel, classes), onclick: () => selectKernel(kernel) }, svg("title", {}, caption(kernel))),
+      svg(
+        tag,
+        { ...geometry, ...tint(kernel, classes), onclick: () => selectKernel(kernel) },
+        svg("title", {}, caption(kernel)),
+      ),
     );
     element.replaceChildren(svg("svg", { class: "chart", width, height }, drawing.axes, shapes, rings));
     ringSelection();

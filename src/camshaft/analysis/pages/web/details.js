@@ -12,8 +12,12 @@ export function showDetails(element) {
     const hadFocus = element.contains(document.activeElement);
     element.replaceChildren(
       ...(node ? nodeSheet(node) : []),
-      ...kernels.flatMap((kernel) => factSheet(node ? `In kernel ${kernel.number}` : kernel.layer, kernelFacts(kernel, true))),
-      ...earlier.flatMap((kernel) => factSheet(`In the baseline: kernel ${kernel.number}`, kernelFacts(kernel, false))),
+      ...kernels.flatMap((kernel) =>
+        factSheet(node ? `In kernel ${kernel.number}` : kernel.layer, kernelFacts(kernel, true)),
+      ),
+      ...earlier.flatMap((kernel) =>
+        factSheet(`In the baseline: kernel ${kernel.number}`, kernelFacts(kernel, false)),
+      ),
     );
     element.scrollTop = 0;
     if (hadFocus) (element.querySelector("[aria-pressed=true]") ?? element).focus({ preventScroll: true });
@@ -29,17 +33,28 @@ function nodeSheet(node) {
 
 function kernelFacts(kernel, isCurrent) {
   const { timing } = kernel;
-  const work = [kernel.operations && metric(kernel.operations, "FLOP"), kernel.nbytes && `${bytes(kernel.nbytes)} moved`];
+  const work = [
+    kernel.operations && metric(kernel.operations, "FLOP"),
+    kernel.nbytes && `${bytes(kernel.nbytes)} moved`,
+  ];
   return [
     ["Nodes", kernel.nodes.length && (isCurrent ? links(kernel) : counted(kernel.nodes.length, "node"))],
-    ["Time", timing && `${duration(timing.microseconds)}, ${percent(timing.share, 1)} of all${bound(timing)}`],
+    [
+      "Time",
+      timing && `${duration(timing.microseconds)}, ${percent(timing.share, 1)} of all${bound(timing)}`,
+    ],
     ["Precision", badge(kernel.precision)],
     ["Work", work.filter(Boolean).join(", ")],
     ["Inputs", operands(kernel.inputs)],
     ["Weights", operands(kernel.weights)],
     ["Outputs", operands(kernel.outputs)],
     ["Fusion ends", kernel.reasons.map((reason) => `The result is stored: ${reason}.`)],
-    ["Kernel", [kernel.name, kernel.tactic, kernel.blocks && counted(kernel.blocks, "block")].filter(Boolean).join(", ")],
+    [
+      "Kernel",
+      [kernel.name, kernel.tactic, kernel.blocks && counted(kernel.blocks, "block")]
+        .filter(Boolean)
+        .join(", "),
+    ],
   ];
 }
 
@@ -52,8 +67,17 @@ function links(kernel) {
   const link = (node) =>
     html(
       "button",
-      { type: "button", title: node.name, "aria-pressed": node === selection.node, onclick: () => selectKernel(kernel, node) },
+      {
+        type: "button",
+        title: node.name,
+        "aria-pressed": node === selection.node,
+        onclick: () => selectKernel(kernel, node),
+      },
       node.op,
     );
-  return html("div", { class: "links" }, kernel.nodes.map((name) => link(nodeNamed.get(name))));
+  return html(
+    "div",
+    { class: "links" },
+    kernel.nodes.map((name) => link(nodeNamed.get(name))),
+  );
 }

@@ -20,7 +20,8 @@ let isSaving = false;
 const precisionOf = (layer) => draft.precisions.get(layer.name) ?? null;
 const textOf = (layer) => [layer.name, layer.op, precisionOf(layer)].join(" ");
 const outputOf = (layer) => shape(layer.outputs[0].shape);
-const able = (precision) => [...selected].filter(({ choices }) => (precision ? choices.includes(precision) : choices.length));
+const able = (precision) =>
+  [...selected].filter(({ choices }) => (precision ? choices.includes(precision) : choices.length));
 
 /** Ctrl adds or removes one layer. Shift takes all from the last one chosen, as `order` lists them. */
 function choose(layer, event, order) {
@@ -28,13 +29,19 @@ function choose(layer, event, order) {
   if (event.shiftKey && ends[0] >= 0) return select(order.slice(ends[0], ends[1] + 1), layer);
   anchor = layer;
   if (!event.ctrlKey && !event.metaKey) return select([layer], layer);
-  return select(selected.has(layer) ? [...selected].filter((other) => other !== layer) : [...selected, layer], layer);
+  return select(
+    selected.has(layer) ? [...selected].filter((other) => other !== layer) : [...selected, layer],
+    layer,
+  );
 }
 
 function select(chosen, focus = chosen[0]) {
   selected = new Set(chosen);
   table.select((layer) => selected.has(layer), focus);
-  graph.select(chosen.map((layer) => layer.number), focus?.number);
+  graph.select(
+    chosen.map((layer) => layer.number),
+    focus?.number,
+  );
   byId("selected").textContent = chosen.length ? `for ${counted(chosen.length, "layer")}` : "";
   byId("details").replaceChildren(...(chosen.length === 1 ? layerSheet(chosen[0]) : guide()));
   showControls();
@@ -47,7 +54,12 @@ function layerSheet(layer) {
     ["Inputs", operands(layer.inputs)],
     ["Weights", operands(layer.weights)],
     ["Outputs", operands(layer.outputs)],
-    ["Attributes", Object.entries(layer.attributes).map(([name, value]) => `${name} = ${value}`).join(";  ")],
+    [
+      "Attributes",
+      Object.entries(layer.attributes)
+        .map(([name, value]) => `${name} = ${value}`)
+        .join(";  "),
+    ],
     ["Precision", !layer.choices.length && "It computes no real numbers, so it has none to set."],
   ]);
 }
@@ -84,12 +96,18 @@ function showControls() {
   for (const [precision, button] of buttons) {
     const targets = able(precision);
     button.disabled = !targets.length;
-    button.ariaPressed = String(targets.length > 0 && targets.every((layer) => precisionOf(layer) === precision));
+    button.ariaPressed = String(
+      targets.length > 0 && targets.every((layer) => precisionOf(layer) === precision),
+    );
   }
   byId("undo").disabled = !draft.canUndo;
   byId("save").disabled = draft.isSaved || isSaving;
   const { size } = draft.precisions;
-  byId("status").textContent = draft.isSaved ? (size ? `${counted(size, "precision")} saved` : "") : "Not saved";
+  byId("status").textContent = draft.isSaved
+    ? size
+      ? `${counted(size, "precision")} saved`
+      : ""
+    : "Not saved";
 }
 
 async function save() {
@@ -107,14 +125,26 @@ async function save() {
 
 const buttons = new Map(
   PRECISIONS.map((precision) => {
-    const onclick = () => edit(() => draft.set(able(precision).map((layer) => layer.name), precision));
+    const onclick = () =>
+      edit(() =>
+        draft.set(
+          able(precision).map((layer) => layer.name),
+          precision,
+        ),
+      );
     return [precision, html("button", { type: "button", onclick }, precision ? badge(precision) : "Auto")];
   }),
 );
 byId("precisions").append(...buttons.values());
 
-setUpPage(data.name, [counted(layers.length, "layer"), ...(data.hidden ? [`${fixed(data.hidden)} more compute only constants and shapes`] : [])]);
-if (data.stale.length) showNotes([`${data.file} names layers that this model lacks, and saving drops them: ${data.stale.join(", ")}`]);
+setUpPage(data.name, [
+  counted(layers.length, "layer"),
+  ...(data.hidden ? [`${fixed(data.hidden)} more compute only constants and shapes`] : []),
+]);
+if (data.stale.length) {
+  const lacking = `${counted(data.stale.length, "layer")} that this model lacks, such as ${data.stale[0]}`;
+  showNotes([`${data.file} names ${lacking}. Saving drops them.`]);
+}
 
 const table = new Table(byId("table"), byId("count"), (layer, event) => choose(layer, event, table.shown));
 table.list({
@@ -124,9 +154,25 @@ table.list({
   columns: [
     { title: "Layer", value: (layer) => layer.name, cell: (layer) => spellName(layer.name, layer.op) },
     { title: "Operator", width: 130, value: (layer) => layer.op },
-    { title: "Output", width: 150, value: outputOf, cell: (layer) => html("span", { class: "quiet" }, outputOf(layer)) },
-    { title: "Time, µs", width: 84, numeric: true, value: (layer) => times.get(layer.name), cell: (layer) => fixed(times.get(layer.name), 1) },
-    { title: "Precision", width: 88, value: (layer) => precisionOf(layer) ?? "none", cell: (layer) => badge(precisionOf(layer)) },
+    {
+      title: "Output",
+      width: 150,
+      value: outputOf,
+      cell: (layer) => html("span", { class: "quiet" }, outputOf(layer)),
+    },
+    {
+      title: "Time, µs",
+      width: 84,
+      numeric: true,
+      value: (layer) => times.get(layer.name),
+      cell: (layer) => fixed(times.get(layer.name), 1),
+    },
+    {
+      title: "Precision",
+      width: 88,
+      value: (layer) => precisionOf(layer) ?? "none",
+      cell: (layer) => badge(precisionOf(layer)),
+    },
   ],
 });
 const cardFor = (layer) => fillCard(html("div", { class: "card tinted" }), layer);

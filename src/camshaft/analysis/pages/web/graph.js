@@ -49,10 +49,12 @@ export class GraphView {
   /** Marks the items with these numbers and their edges, and brings `focus` into view. */
   select(numbers, focus = numbers[0]) {
     const selected = new Set(numbers);
-    for (const number of [...this.#selected, ...selected]) this.cards[number].ariaSelected = String(selected.has(number));
+    for (const number of [...this.#selected, ...selected])
+      this.cards[number].ariaSelected = String(selected.has(number));
     this.#selected = selected;
     const box = this.#boxOf[focus];
-    for (const { from, to, path } of this.#edges) path.classList.toggle("touched", from === box || to === box);
+    for (const { from, to, path } of this.#edges)
+      path.classList.toggle("touched", from === box || to === box);
     if (focus === undefined) return;
     this.#cursor = focus;
     this.#element.setAttribute("aria-activedescendant", this.cards[focus].id);
@@ -72,10 +74,16 @@ export class GraphView {
     const lastWriters = new Map(items.flatMap((item) => item.engine_outputs.map((name) => [name, item])));
     items.forEach((item, number) => {
       for (const name of item.engine_inputs) if (!inputs.has(name)) inputs.set(name, port(name, []));
-      const sources = new Set([...item.sources.map((n) => this.#boxOf[n]), ...item.engine_inputs.map((n) => inputs.get(n))]);
+      const sources = new Set([
+        ...item.sources.map((n) => this.#boxOf[n]),
+        ...item.engine_inputs.map((n) => inputs.get(n)),
+      ]);
       this.#boxOf[number] = boxes.push({ ...CARD, sources: [...sources], element: this.cards[number] }) - 1;
       for (const name of item.engine_outputs.filter((output) => lastWriters.get(output) === item)) {
-        port(name, this.#boxOf.filter((_, writer) => items[writer].engine_outputs.includes(name)));
+        port(
+          name,
+          this.#boxOf.filter((_, writer) => items[writer].engine_outputs.includes(name)),
+        );
       }
     });
     return boxes;
@@ -86,17 +94,29 @@ export class GraphView {
     const { centres, edges, width, height } = this.#layout;
     this.#edges = edges.map((edge) => ({
       ...edge,
-      path: svg("path", { d: curve(edge.points), class: edge.far ? "far" : null, "marker-end": "url(#arrow)" }),
+      path: svg("path", {
+        d: curve(edge.points),
+        class: edge.far ? "far" : null,
+        "marker-end": "url(#arrow)",
+      }),
     }));
     const arrow = svg(
       "marker",
       { id: "arrow", markerWidth: 6, markerHeight: 6, refX: 3, refY: 5, markerUnits: "userSpaceOnUse" },
       svg("path", { d: "M0,0 L6,0 L3,5 Z" }),
     );
-    const paths = [...edges.filter((edge) => edge.far).flatMap(stubs), ...this.#edges.map((edge) => edge.path)];
+    const paths = [
+      ...edges.filter((edge) => edge.far).flatMap(stubs),
+      ...this.#edges.map((edge) => edge.path),
+    ];
     this.#sheet.append(svg("svg", { width, height, "aria-hidden": true }, arrow, paths));
     boxes.forEach((box, at) => {
-      const place = { left: centres[at].x - box.width / 2, top: centres[at].y - box.height / 2, width: box.width, height: box.height };
+      const place = {
+        left: centres[at].x - box.width / 2,
+        top: centres[at].y - box.height / 2,
+        width: box.width,
+        height: box.height,
+      };
       for (const [property, pixels] of Object.entries(place)) box.element.style[property] = `${pixels}px`;
       this.#sheet.append(box.element);
     });
@@ -111,8 +131,12 @@ export class GraphView {
   #reveal(number) {
     const view = this.#element;
     const { x, y } = this.#centre(number);
-    const outside = (centre, size, start, length) => Math.abs(centre * this.#scale - start - length / 2) > (length - size * this.#scale) / 2;
-    if (outside(x, CARD.width, view.scrollLeft, view.clientWidth) || outside(y, 2 * CARD.height, view.scrollTop, view.clientHeight)) {
+    const outside = (centre, size, start, length) =>
+      Math.abs(centre * this.#scale - start - length / 2) > (length - size * this.#scale) / 2;
+    if (
+      outside(x, CARD.width, view.scrollLeft, view.clientWidth) ||
+      outside(y, 2 * CARD.height, view.scrollTop, view.clientHeight)
+    ) {
       view.scrollTo(x * this.#scale - view.clientWidth / 2, y * this.#scale - view.clientHeight / 2);
     }
   }
@@ -129,7 +153,10 @@ export class GraphView {
     const held = [(view.scrollLeft + x - slack) / this.#scale, (view.scrollTop + y) / this.#scale];
     this.#scale = Math.min(Math.max(scale, ZOOM.least), ZOOM.most);
     this.#sheet.style.transform = `scale(${this.#scale})`;
-    Object.assign(this.#frame.style, { width: `${width * this.#scale}px`, height: `${height * this.#scale}px` });
+    Object.assign(this.#frame.style, {
+      width: `${width * this.#scale}px`,
+      height: `${height * this.#scale}px`,
+    });
     view.scrollTo(held[0] * this.#scale - x, held[1] * this.#scale - y);
   }
 
@@ -165,7 +192,8 @@ export class GraphView {
     const walk = (isCandidate) => (event) => {
       if (this.#cursor === undefined) return items.length && this.#onChoose(0, event);
       const here = this.#centre(this.#cursor);
-      const distance = (number) => Math.hypot(this.#centre(number).x - here.x, this.#centre(number).y - here.y);
+      const distance = (number) =>
+        Math.hypot(this.#centre(number).x - here.x, this.#centre(number).y - here.y);
       const [next] = numbers.filter((n) => isCandidate(n, here)).sort((a, b) => distance(a) - distance(b));
       if (next !== undefined) this.#onChoose(next, event);
     };

@@ -20,7 +20,8 @@ export function layOut(boxes, farthest) {
   for (const [start, end] of bands(boxes.length, edges)) {
     const inside = edges.filter((edge) => !edge.far && edge.from >= start && edge.to < end);
     const graph = new Graph().setGraph({ ...SPACING });
-    for (let at = start; at < end; at++) graph.setNode(String(at), { width: boxes[at].width, height: boxes[at].height });
+    for (let at = start; at < end; at++)
+      graph.setNode(String(at), { width: boxes[at].width, height: boxes[at].height });
     for (const edge of inside) graph.setEdge(String(edge.from), String(edge.to), {});
     layout(graph);
 
@@ -29,7 +30,10 @@ export function layOut(boxes, farthest) {
     for (let at = start; at < end; at++) centres[at] = placed(graph.node(String(at)));
     for (const edge of inside) {
       // Every other point is beside a rank's boxes, which the edge should pass from top to bottom.
-      const beside = graph.edge(String(edge.from), String(edge.to)).points.slice(1, -1).filter((_, at) => at % 2);
+      const beside = graph
+        .edge(String(edge.from), String(edge.to))
+        .points.slice(1, -1)
+        .filter((_, at) => at % 2);
       const reach = Math.max(boxes[edge.from].height, boxes[edge.to].height) / 2;
       edge.via = beside.flatMap(({ x, y }) => [placed({ x, y: y - reach }), placed({ x, y: y + reach })]);
     }
@@ -42,7 +46,10 @@ export function layOut(boxes, farthest) {
   for (const edge of edges) {
     const [start, end] = [rim(edge.from, 1), rim(edge.to, -1)];
     const x = Math.min(start.x, end.x) - (boxes[edge.to].width + MARGIN) / 2;
-    const detour = [{ x, y: start.y + SPACING.ranksep }, { x, y: end.y - SPACING.ranksep }];
+    const detour = [
+      { x, y: start.y + SPACING.ranksep },
+      { x, y: end.y - SPACING.ranksep },
+    ];
     edge.points = [start, ...(edge.far ? detour : (edge.via ?? [])), end].map(shifted);
   }
   return { centres: centres.map(shifted), edges, width, height: top };

@@ -18,7 +18,13 @@ function rate(title, width, key, peakKey, unit) {
     figure(value / unit),
     timing[peakKey] !== null && html("span", { class: "of-peak" }, percent(timing[peakKey])),
   ];
-  return numeric(title, width, (kernel) => kernel.timing?.[key], spell, "Achieved, and its share of the GPU's peak");
+  return numeric(
+    title,
+    width,
+    (kernel) => kernel.timing?.[key],
+    spell,
+    "Achieved, and its share of the GPU's peak",
+  );
 }
 
 function meter(share, kernel) {
@@ -32,7 +38,13 @@ const kernels = {
   choose: (kernel) => selectKernel(kernel),
   isSelected: (kernel) => selection.kernels.includes(kernel),
   columns: [
-    { title: "#", width: 44, value: (k) => k.number, cell: (k) => html("span", { class: "quiet" }, k.number), hint: "The order that they run in" },
+    {
+      title: "#",
+      width: 44,
+      value: (k) => k.number,
+      cell: (k) => html("span", { class: "quiet" }, k.number),
+      hint: "The order that they run in",
+    },
     { title: "Layer", value: (k) => k.layer, cell: (k) => spellName(k.layer) },
     { title: "Type", width: report.device === "CPU" ? 120 : 80, value: (k) => k.kind },
     { title: "Precision", width: 82, value: (k) => k.precision, cell: (k) => badge(k.precision) },
@@ -55,16 +67,24 @@ const nodes = {
   order: {},
   text: (node) => [node.name, node.op, node.precision, fate(node)].join(" "),
   choose: selectNode,
-  isSelected: (node) => (selection.node ? node === selection.node : selection.kernels.some((k) => node.kernels.includes(k.number))),
+  isSelected: (node) =>
+    selection.node ? node === selection.node : selection.kernels.some((k) => node.kernels.includes(k.number)),
   columns: [
     { title: "Node", value: (n) => n.name, cell: (n) => spellName(n.name) },
     { title: "Operator", width: 160, value: (n) => n.op },
-    { title: "Precision", width: 90, value: (n) => n.precision, cell: (n) => badge(n.precision), hint: "In the engine's portable graph" },
+    {
+      title: "Precision",
+      width: 90,
+      value: (n) => n.precision,
+      cell: (n) => badge(n.precision),
+      hint: "In the engine's portable graph",
+    },
     {
       title: "Runs",
       width: 150,
       value: fate,
-      cell: (n) => html("span", n.fate === "folded" ? { class: "quiet", title: sentence(n.reason) } : {}, fate(n)),
+      cell: (n) =>
+        html("span", n.fate === "folded" ? { class: "quiet", title: sentence(n.reason) } : {}, fate(n)),
     },
   ],
 };
@@ -79,18 +99,24 @@ function side(key, timeTitle, title) {
 }
 
 function change(spell) {
-  return (value) => html("span", { class: value < 0 ? "better" : value > 0 ? "worse" : "quiet" }, signed(value, spell));
+  return (value) =>
+    html("span", { class: value < 0 ? "better" : value > 0 ? "worse" : "quiet" }, signed(value, spell));
 }
 
 function relativeChange(match) {
-  return match.baseline.microseconds && match.change !== null ? match.change / match.baseline.microseconds : null;
+  return match.baseline.microseconds && match.change !== null
+    ? match.change / match.baseline.microseconds
+    : null;
 }
 
 const comparison = {
   rows: [...matches].sort((a, b) => Math.abs(b.change) - Math.abs(a.change)),
   order: {},
   text: (match) =>
-    [...match.current.kernels.map((n) => report.kernels[n]), ...match.baseline.kernels.map((n) => baseline.kernels[n])]
+    [
+      ...match.current.kernels.map((n) => report.kernels[n]),
+      ...match.baseline.kernels.map((n) => baseline.kernels[n]),
+    ]
       .map(kernelText)
       .join(" "),
   choose: selectMatch,

@@ -60,7 +60,11 @@ export function nameSpeller(names) {
 export function setUpZoom(view, buttons, { closer, farther, fit }) {
   const button = (text, label, onclick) =>
     html("button", { type: "button", title: label, "aria-label": label, onclick }, text);
-  buttons.append(button("−", "Zoom out", farther), button("+", "Zoom in", closer), button("Fit", "Fit the width", fit));
+  buttons.append(
+    button("−", "Zoom out", farther),
+    button("+", "Zoom in", closer),
+    button("Fit", "Fit the width", fit),
+  );
   onKeys(view, { "+": closer, "=": closer, "-": farther, 0: fit });
 }
 
@@ -73,6 +77,13 @@ export function factSheet(title, facts) {
   const rows = facts
     .map(([label, value]) => [label, [value].flat().filter(Boolean)])
     .filter(([, lines]) => lines.length)
-    .flatMap(([label, lines]) => [html("dt", {}, label), html("dd", {}, lines.map((line) => html("div", {}, line)))]);
+    .flatMap(([label, lines]) => [
+      html("dt", {}, label),
+      html(
+        "dd",
+        {},
+        lines.map((line) => html("div", {}, line)),
+      ),
+    ]);
   return [html("h2", {}, title), html("dl", {}, rows)];
 }

@@ -11,7 +11,8 @@ export const spellName = nameSpeller(report.kernels.flatMap((kernel) => kernel.n
 /** The baseline if it has times, and then the report. */
 export const timedProfiles = [baseline, report].filter((profile) => profile?.summary.kernel_ms != null);
 
-for (const profile of [report, baseline]) profile?.kernels.forEach((kernel, number) => (kernel.number = number));
+for (const profile of [report, baseline])
+  profile?.kernels.forEach((kernel, number) => (kernel.number = number));
 for (const match of matches) {
   for (const number of match.current.kernels) report.kernels[number].match = match;
   for (const number of match.baseline.kernels) baseline.kernels[number].match = match;
@@ -26,7 +27,11 @@ export const longest = Math.max(0, ...timedProfiles.flatMap((profile) => profile
 /** The attributes that colour an element as `kernel`, by time or by precision. */
 export function tint(kernel, classes = "") {
   const heat = longest && timeOf(kernel) / longest;
-  return { class: `tinted ${classes}`, "data-precision": kernel.precision ?? "", style: `--heat: ${heat.toFixed(3)}` };
+  return {
+    class: `tinted ${classes}`,
+    "data-precision": kernel.precision ?? "",
+    style: `--heat: ${heat.toFixed(3)}`,
+  };
 }
 
 export function caption(kernel) {

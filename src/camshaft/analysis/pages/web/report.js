@@ -6,7 +6,17 @@ import { duration, shape } from "./format.js";
 import { GraphView } from "./graph.js";
 import { listings } from "./listings.js";
 import { badge, setUpPage, setUpSearch, showNotes } from "./page.js";
-import { baseline, isTimed, kernelText, longest, nodeNamed, report, spellName, timeOf, tint } from "./profile.js";
+import {
+  baseline,
+  isTimed,
+  kernelText,
+  longest,
+  nodeNamed,
+  report,
+  spellName,
+  timeOf,
+  tint,
+} from "./profile.js";
 import { showRoofline } from "./roofline.js";
 import { followSelection, selection, selectKernel } from "./selection.js";
 import { showSummary } from "./summary.js";
@@ -29,8 +39,13 @@ function setUpChoice(group, first, follow) {
 
 function colourBy(colouring) {
   document.body.dataset.colouring = colouring;
-  const precisions = new Set([report, baseline].flatMap((profile) => profile?.kernels.map((k) => k.precision) ?? []));
-  const key = colouring === "time" ? ["0", html("span", { class: "ramp" }), duration(longest)] : [...precisions].map(badge);
+  const precisions = new Set(
+    [report, baseline].flatMap((profile) => profile?.kernels.map((k) => k.precision) ?? []),
+  );
+  const key =
+    colouring === "time"
+      ? ["0", html("span", { class: "ramp" }), duration(longest)]
+      : [...precisions].map(badge);
   byId("legend").replaceChildren(...key);
 }
 
@@ -43,20 +58,37 @@ function nodesOnCard(kernel) {
 }
 
 function cardFor(kernel) {
-  const chips = nodesOnCard(kernel).map(({ name, op }) => html("span", { class: "chip", title: name, "data-node": name }, op));
+  const chips = nodesOnCard(kernel).map(({ name, op }) =>
+    html("span", { class: "chip", title: name, "data-node": name }, op),
+  );
   const more = kernel.nodes.length - chips.length;
-  const figure = kernel.timing ? duration(timeOf(kernel)) : kernel.kind === "host" ? "host" : kernel.precision;
+  const figure = kernel.timing
+    ? duration(timeOf(kernel))
+    : kernel.kind === "host"
+      ? "host"
+      : kernel.precision;
   return html(
     "div",
     tint(kernel, "card"),
     html("div", {}, spellName(kernel.layer, nodeNamed.get(kernel.layer)?.op)),
-    html("div", {}, chips, more > 0 && `+${more}`, !chips.length && kernel.kind, html("b", { class: "push" }, figure)),
+    html(
+      "div",
+      {},
+      chips,
+      more > 0 && `+${more}`,
+      !chips.length && kernel.kind,
+      html("b", { class: "push" }, figure),
+    ),
   );
 }
 
 function showGraph() {
   const onChoose = (kernel, event) => selectKernel(kernel, nodeNamed.get(event.target.dataset.node));
-  const graph = new GraphView(byId("graph"), byId("zoom"), report.kernels, { cardFor, onChoose, farthest: 8 });
+  const graph = new GraphView(byId("graph"), byId("zoom"), report.kernels, {
+    cardFor,
+    onChoose,
+    farthest: 8,
+  });
   const chips = [...byId("graph").querySelectorAll(".chip")];
   const mark = () => {
     graph.select(selection.kernels.map((kernel) => kernel.number));
@@ -85,7 +117,10 @@ function showTable() {
   return table;
 }
 
-setUpPage(report.name, [...describe(report), ...(baseline ? [`against ${baseline.name} (${describe(baseline).join(", ")})`] : [])]);
+setUpPage(report.name, [
+  ...describe(report),
+  ...(baseline ? [`against ${baseline.name} (${describe(baseline).join(", ")})`] : []),
+]);
 showSummary(byId("summary"));
 showNotes([...report.notes, ...(baseline?.notes ?? []).map((note) => `Baseline: ${note}`)]);
 setUpChoice(byId("colouring"), isTimed ? "time" : "precision", colourBy);

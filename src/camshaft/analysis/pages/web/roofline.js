@@ -19,7 +19,7 @@ export function showRoofline(element, caption) {
     return;
   }
   caption.textContent = "FLOP/s by FLOP per byte";
-  const plotted = timedProfiles.flatMap((profile) => 
+  const plotted = timedProfiles.flatMap((profile) =>
     profile.kernels.filter(isPlotted).sort((a, b) => timeOf(a) - timeOf(b)),
   );
   const bandwidth = report.ceilings?.bytes_per_second;
@@ -27,8 +27,16 @@ export function showRoofline(element, caption) {
 
   showChart(element, own, (width, height) => {
     const ridges = roofs.map((roof) => roof.rate / bandwidth);
-    const x = logScale([...plotted.map(intensity), ...ridges.map((ridge) => 3 * ridge)], MARGIN.left, width - MARGIN.right);
-    const y = logScale([...plotted.map(speed), ...roofs.map((roof) => 1.3 * roof.rate)], height - MARGIN.bottom, MARGIN.top);
+    const x = logScale(
+      [...plotted.map(intensity), ...ridges.map((ridge) => 3 * ridge)],
+      MARGIN.left,
+      width - MARGIN.right,
+    );
+    const y = logScale(
+      [...plotted.map(speed), ...roofs.map((roof) => 1.3 * roof.rate)],
+      height - MARGIN.bottom,
+      MARGIN.top,
+    );
     const axes = [
       ...x.ticks.flatMap((tick) => [
         gridLine(x(tick), y(y.low), x(tick), y(y.high)),
@@ -41,9 +49,16 @@ export function showRoofline(element, caption) {
     ];
     for (const { name, rate } of roofs) {
       const start = Math.min(Math.max(x.low, y.low / bandwidth), rate / bandwidth);
-      const corners = [[start, start * bandwidth], [rate / bandwidth, rate], [x.high, rate]];
+      const corners = [
+        [start, start * bandwidth],
+        [rate / bandwidth, rate],
+        [x.high, rate],
+      ];
       const points = corners.map(([across, up]) => `${Math.max(x(across), MARGIN.left)},${y(up)}`).join(" ");
-      axes.push(svg("polyline", { points, class: "roof" }), label(x(x.high), y(rate) - 4, "end", `${name} ${metric(rate, "")}`));
+      axes.push(
+        svg("polyline", { points, class: "roof" }),
+        label(x(x.high), y(rate) - 4, "end", `${name} ${metric(rate, "")}`),
+      );
     }
     if (bandwidth) axes.push(slopeLabel(x, y, bandwidth));
 
@@ -69,7 +84,9 @@ function slopeLabel(x, y, bandwidth) {
 function roofsOver(kernels) {
   if (!report.ceilings) return [];
   const rates = report.ceilings.operations_per_second;
-  const names = new Map(kernels.map((kernel) => [rates[kernel.arithmetic] ?? rates.float32, kernel.precision]));
+  const names = new Map(
+    kernels.map((kernel) => [rates[kernel.arithmetic] ?? rates.float32, kernel.precision]),
+  );
   return [...names].map(([rate, name]) => ({ name, rate }));
 }
 
@@ -80,7 +97,9 @@ function logScale(values, start, end) {
   const factors = high / low > 200 ? [1] : high / low > 20 ? [1, 3] : [1, 2, 5];
   const ticks = [];
   for (let power = Math.floor(Math.log10(low)); 10 ** power < high; power++) {
-    ticks.push(...factors.map((factor) => Number(`${factor}e${power}`)).filter((tick) => tick >= low && tick <= high));
+    ticks.push(
+      ...factors.map((factor) => Number(`${factor}e${power}`)).filter((tick) => tick >= low && tick <= high),
+    );
   }
   return Object.assign(scale, { low, high, ticks });
 }

@@ -13,7 +13,12 @@ export function followSelection(follower) {
 }
 
 function select(kernels, match, node) {
-  selection = { kernels, match, node, earlier: match?.baseline.kernels.map((n) => baseline.kernels[n]) ?? [] };
+  selection = {
+    kernels,
+    match,
+    node,
+    earlier: match?.baseline.kernels.map((n) => baseline.kernels[n]) ?? [],
+  };
   for (const follower of followers) follower();
 }
 
@@ -29,7 +34,10 @@ export function selectNode(node) {
 }
 
 export function selectMatch(match) {
-  select(match.current.kernels.map((number) => report.kernels[number]), match);
+  select(
+    match.current.kernels.map((number) => report.kernels[number]),
+    match,
+  );
 }
 
 /** Selects the neighbour of the selected kernel in `kernels`. */

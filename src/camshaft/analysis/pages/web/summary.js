@@ -12,7 +12,13 @@ const onHost = report.nodes.some((node) => node.fate === "host");
 // `good` is the direction in which a change is welcome.
 const FIGURES = [
   { label: "Latency", of: (p) => p.summary.latency_ms, spell: milliseconds, good: -1, remark: "median" },
-  { label: "Throughput", of: (p) => p.summary.images_per_second, spell: figure, good: 1, remark: "images a second" },
+  {
+    label: "Throughput",
+    of: (p) => p.summary.images_per_second,
+    spell: figure,
+    good: 1,
+    remark: "images a second",
+  },
   {
     label: "Kernels",
     of: (p) => p.kernels.length,
@@ -25,10 +31,31 @@ const FIGURES = [
     spell: fixed,
     remark: `${nodesWith("folded")} folded away${onHost ? `, ${nodesWith("host")} on the host` : ""}`,
   },
-  { label: "GPU busy", of: (p) => p.summary.utilisation?.busy, spell: percent, remark: "of a call with its copies" },
-  { label: "Arithmetic", of: (p) => p.summary.utilisation?.arithmetic, spell: percent, remark: "of the GPU's peak" },
-  { label: "Bandwidth", of: (p) => p.summary.utilisation?.bandwidth, spell: percent, remark: "of the GPU's peak" },
-  { label: "Weights", of: (p) => p.summary.weight_bytes, spell: bytes, good: -1, remark: "shared by contexts" },
+  {
+    label: "GPU busy",
+    of: (p) => p.summary.utilisation?.busy,
+    spell: percent,
+    remark: "of a call with its copies",
+  },
+  {
+    label: "Arithmetic",
+    of: (p) => p.summary.utilisation?.arithmetic,
+    spell: percent,
+    remark: "of the GPU's peak",
+  },
+  {
+    label: "Bandwidth",
+    of: (p) => p.summary.utilisation?.bandwidth,
+    spell: percent,
+    remark: "of the GPU's peak",
+  },
+  {
+    label: "Weights",
+    of: (p) => p.summary.weight_bytes,
+    spell: bytes,
+    good: -1,
+    remark: "shared by contexts",
+  },
   { label: "Arena", of: (p) => p.summary.arena_bytes, spell: bytes, good: -1, remark: "for each context" },
 ];
 
@@ -40,7 +67,11 @@ export function showSummary(element) {
         {},
         html("dt", {}, entry.label),
         html("dd", { class: "figure" }, entry.spell(entry.of(report))),
-        html("dd", { class: "remark" }, baseline && entry.of(baseline) != null ? change(entry) : entry.remark),
+        html(
+          "dd",
+          { class: "remark" },
+          baseline && entry.of(baseline) != null ? change(entry) : entry.remark,
+        ),
       ),
     );
   }
@@ -50,6 +81,7 @@ function change({ of, spell, good }) {
   const [before, after] = [of(baseline), of(report)];
   if (before === after) return "unchanged";
   const verdict = good * (after - before) > 0 ? "better" : "worse";
-  const relative = good && before ? html("span", { class: verdict }, signed(after / before - 1, percent), " ") : null;
+  const relative =
+    good && before ? html("span", { class: verdict }, signed(after / before - 1, percent), " ") : null;
   return [relative, `from ${spell(before)}`];
 }

@@ -62,7 +62,8 @@ export class Table {
   /** Marks the selected rows, and scrolls to `focus`, else to the first of them. */
   select(isSelected, focus) {
     this.#isSelected = isSelected;
-    this.#cursor = focus ?? (this.#cursor && isSelected(this.#cursor) ? this.#cursor : this.shown.find(isSelected));
+    this.#cursor =
+      focus ?? (this.#cursor && isSelected(this.#cursor) ? this.#cursor : this.shown.find(isSelected));
     const at = this.shown.indexOf(this.#cursor);
     if (at >= 0) {
       const top = at * ROW_HEIGHT;
@@ -99,8 +100,14 @@ export class Table {
 
     const widths = this.#columns.map((column) => column.width);
     const { style } = this.#element;
-    style.setProperty("--columns", widths.map((width) => (width ? `${width}px` : "minmax(0, 1fr)")).join(" "));
-    style.setProperty("--least-width", `${widths.reduce((sum, width) => sum + (width ?? LEAST_FLEXIBLE_WIDTH), 8)}px`);
+    style.setProperty(
+      "--columns",
+      widths.map((width) => (width ? `${width}px` : "minmax(0, 1fr)")).join(" "),
+    );
+    style.setProperty(
+      "--least-width",
+      `${widths.reduce((sum, width) => sum + (width ?? LEAST_FLEXIBLE_WIDTH), 8)}px`,
+    );
     this.#head.replaceChildren(...this.#columns.map((column) => this.#heading(column, column === sorted)));
     this.#element.setAttribute("aria-rowcount", this.shown.length + 1);
     this.#count.textContent = this.shown.length < rows.length ? `${this.shown.length} of ${rows.length}` : "";
@@ -111,7 +118,10 @@ export class Table {
   #heading(column, isSorted) {
     const { descending } = this.#listing.order;
     const onclick = () => {
-      this.#listing.order = { title: column.title, descending: isSorted ? !descending : Boolean(column.numeric) };
+      this.#listing.order = {
+        title: column.title,
+        descending: isSorted ? !descending : Boolean(column.numeric),
+      };
       this.#arrange();
       this.#head.querySelector("[aria-sort] button").focus();
     };
@@ -125,10 +135,18 @@ export class Table {
 
   #row(row, at) {
     const cells = this.#columns.map(({ value, cell = value, numeric }) =>
-      html("div", { role: "gridcell", class: numeric ? "numeric" : null }, value(row) == null ? "" : cell(row)),
+      html(
+        "div",
+        { role: "gridcell", class: numeric ? "numeric" : null },
+        value(row) == null ? "" : cell(row),
+      ),
     );
     const place = { id: `row-${at}`, "aria-rowindex": at + 2, "aria-selected": this.#isSelected(row) };
-    return html("div", { class: "row", role: "row", ...place, onclick: (event) => this.#choose(row, event) }, cells);
+    return html(
+      "div",
+      { class: "row", role: "row", ...place, onclick: (event) => this.#choose(row, event) },
+      cells,
+    );
   }
 
   #move(rows, event) {

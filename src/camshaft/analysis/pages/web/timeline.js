@@ -32,7 +32,13 @@ export function showTimeline(element, zoomButtons) {
       let start = 0;
       for (const kernel of profile.kernels) {
         const length = x(timeOf(kernel)) - left;
-        const geometry = { x: x(start), y, width: length - Math.min(length / 4, 1), height: LANE.height, rx: length > 6 ? 2 : 0 };
+        const geometry = {
+          x: x(start),
+          y,
+          width: length - Math.min(length / 4, 1),
+          height: LANE.height,
+          rx: length > 6 ? 2 : 0,
+        };
         marks.set(kernel, { tag: "rect", geometry });
         start += timeOf(kernel);
       }
@@ -47,7 +53,8 @@ function setUpStretching(element, buttons) {
   const view = element.parentElement;
   const reveal = () => {
     const x = element.querySelector(".ring:last-child")?.x.baseVal.value;
-    if (x < view.scrollLeft || x > view.scrollLeft + view.clientWidth) view.scrollLeft = x - view.clientWidth / 2;
+    if (x < view.scrollLeft || x > view.scrollLeft + view.clientWidth)
+      view.scrollLeft = x - view.clientWidth / 2;
   };
   let stretch = 1;
   const stretchTo = (wanted) => {
