@@ -8,6 +8,7 @@ import pytest
 
 import camshaft
 from camshaft.cli.main import main
+from camshaft.precision.constraints import file_beside, write_constraints
 from tests.precision.networks import precisions, report, residual, saved
 
 TENSORRT = "gen_trt_engine.tensorrt"
@@ -58,6 +59,12 @@ def test_calibration_uses_the_tasks_preprocessing(project, caplog):
     project.run("gen_trt_engine", f"{TENSORRT}.calibration.method=minmax", "preprocess.std=0.125")
     assert input_range() == pytest.approx(4)
     assert "regenerated: it was made with other preprocessing" in caplog.text
+
+
+def test_images_are_read_for_a_layer_that_the_model_puts_in_eight_bits(project):
+    write_constraints(file_beside("model.onnx"), {"b": "int8"})
+    project.run("gen_trt_engine", f"{TENSORRT}.data_type=fp32", f"{TENSORRT}.layers_precision_from=model")
+    assert [precisions(project.engine())[name] for name in "bc"] == ["int8", "fp32"]
 
 
 @pytest.mark.parametrize(("batches", "used"), [(2, 20), (1000, 32)])

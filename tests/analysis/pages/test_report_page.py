@@ -42,7 +42,8 @@ def selections(page):
     ringed = """chart => {
         const place = (shape) => JSON.stringify(["x", "cx", "cy", "y"].map((a) => shape.getAttribute(a)));
         const ring = place(chart.querySelector(".ring"));
-        return [...chart.querySelectorAll(".tinted")].find((s) => place(s) === ring).textContent.split("\\n")[0];
+        const mark = [...chart.querySelectorAll(".tinted")].find((shape) => place(shape) === ring);
+        return mark.textContent.split("\\n")[0];
     }"""
     charts = (page.locator(f"#{name} svg").evaluate(ringed) for name in ("timeline", "roofline"))
     return [*layers(page, ROWS + SELECTED), *layers(page, f"#graph {SELECTED}"), *charts]

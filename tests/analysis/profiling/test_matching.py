@@ -18,7 +18,7 @@ def test_layers_are_matched_across_different_fusions_and_no_time_is_lost():
     by_layer = {match.layer: match for match in matches}
     assert (by_layer["c"].baseline.precisions, by_layer["c"].current.precisions) == (("fp32",), ("fp16",))
     assert by_layer["c"].change == -6
-    # The baseline merges `a` with its sibling and adds in `b`. Now the sibling stands alone, and does the adding.
+    # The baseline merges `a` with its sibling and adds in `b`. Now the sibling is alone, and adds.
     regrouped = by_layer["b"]
     assert [baseline.kernels[n].layer for n in regrouped.baseline.kernels] == ["a", "b"]
     assert [current.kernels[n].layer for n in regrouped.current.kernels] == ["a", "b", "shortcut"]

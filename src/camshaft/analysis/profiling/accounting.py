@@ -15,6 +15,7 @@ SIMPLIFIED = "it needs no work of its own: it only renames data, repeats another
 
 _MINOR_OPS = {*QUANTISERS, "Cast", "Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze"}
 _MINOR_OPS |= {"Transpose", "Unsqueeze"}
+_ORDERING = {"CumSum", "NonMaxSuppression", "NonZero", "TopK"}
 _ARITHMETIC = {"Add", "Div", "Mul", "Sub"}
 
 
@@ -48,6 +49,6 @@ def leading_node(kernel: Kernel, operators: Mapping[str, str]) -> str:
         op = operators[name]
         if op in MATRIX_OPS:
             return 0 if kernel.operations else 4  # Without operations, it only lays out the operand.
-        return 3 if op in _MINOR_OPS else 2 if op in _ARITHMETIC else 1
+        return 0 if op in _ORDERING else 3 if op in _MINOR_OPS else 2 if op in _ARITHMETIC else 1
 
     return min((name for name in kernel.nodes if name in operators), key=obscurity, default=kernel.name)

@@ -85,5 +85,6 @@ export function factSheet(title, facts) {
         lines.map((line) => html("div", {}, line)),
       ),
     ]);
-  return [html("h2", {}, title), html("dl", {}, rows)];
+  const breakable = title.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
+  return [html("h2", {}, breakable), html("dl", {}, rows)];
 }

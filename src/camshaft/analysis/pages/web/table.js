@@ -4,7 +4,7 @@ import { html, onKeys } from "./dom.js";
 
 const ROW_HEIGHT = 28;
 const SPARE_ROWS = 8;
-const LEAST_FLEXIBLE_WIDTH = 170;
+const LEAST_FLEXIBLE_WIDTH = 150;
 const collator = new Intl.Collator("en", { numeric: true });
 
 /**
