@@ -69,6 +69,7 @@ def test_build_passes_its_flags_on(command, monkeypatch):
         "strict": True,
         **dict.fromkeys(("layers_precision", "calibration", "calibration_cache", "max_accuracy_drop")),
         "layers_precision_from": "spec",
+        "tuning_seconds": None,
         "calibration_method": "auto",
         "speed_only": False,
     }
