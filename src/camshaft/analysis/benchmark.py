@@ -17,15 +17,17 @@ from camshaft.runtime.devices import find_gpu
 
 
 def random_inputs(contents: Contents, shapes: Shapes) -> dict[str, Array]:
-    """Seeded random inputs. Zeros would flatter a GPU, which draws less power on them and clocks higher.
+    """Seeded random inputs. Zeros would flatter a GPU, which draws less power on them and clocks higher."""
+    return generate_inputs(contents.inputs, chosen_shapes(contents, shapes))
 
-    An input that `shapes` leaves out has its optimal shape, adjusted to agree with those given.
-    """
+
+def chosen_shapes(contents: Contents, shapes: Shapes) -> Shapes:
+    """An input that `shapes` leaves out has its optimal shape, adjusted to agree with those given."""
     candidates = [_completed(profile, shapes) for profile in contents.profiles]
     check_names(contents, candidates[0])
     chosen = next((full for full in candidates if _is_accepted(contents, full)), candidates[0])
     bind_shapes(contents, chosen)  # Before any memory is spent on a mistyped shape.
-    return generate_inputs(contents.inputs, chosen)
+    return chosen
 
 
 def benchmark(

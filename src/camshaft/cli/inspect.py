@@ -38,7 +38,7 @@ def inspect(
     """Show what an engine holds, or which of a model's nodes cannot run on a GPU."""
     ranges = options.parse_ranges(shapes, min_shapes, opt_shapes, max_shapes)
     print_text: Callable[[dict[str, Any]], None]
-    if _is_model(path):
+    if is_model(path):
         if layers:
             raise OptionError(
                 "Layers get their precisions in a build.", "Give an engine, or leave out --layers."
@@ -60,7 +60,7 @@ def inspect(
         print_text(report)
 
 
-def _is_model(path: str) -> bool:
+def is_model(path: str) -> bool:
     """By its first bytes. Failing that by its name, so that the error speaks of what was meant."""
     start = b""
     with contextlib.suppress(OSError):

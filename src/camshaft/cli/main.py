@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from camshaft.cli import actions, bench, build, doctor, inspect, run
+from camshaft.cli import actions, bench, build, compare, doctor, inspect, run, surgery
 from camshaft.cli.terminal import reporting_to_stderr
 from camshaft.core.errors import Error, OptionError
 from camshaft.core.version import __version__
@@ -45,6 +45,8 @@ def _root(
 
 for _command in (build.build, run.run, inspect.inspect, bench.bench, doctor.doctor):
     app.command()(_command)
+app.command()(compare.compare)
+app.add_typer(surgery.app, name="surgery")
 actions.register(app)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Collection
 
 import onnx
 import onnx_ir as ir
@@ -28,10 +29,10 @@ _NEVER_FOLDED = QUANTISERS | RANDOM_OPS | {"Dropout"}
 _SIZED_BY_VALUES = frozenset({"Compress", "NonZero", "Unique"})
 
 
-def fold_constants(model: ir.Model) -> None:
+def fold_constants(model: ir.Model, spared: Collection[ir.Node] = ()) -> None:
     names = Names.of_values(model)
     for graph in list(model.graphs()):
-        refused: set[ir.Node] = set()
+        refused = set(spared)
         # A size is often known only once the constants that give it are, hence the rounds.
         while nodes := _affordable(model, _candidates(graph, refused)):
             if not _fold(model, graph, nodes, names):

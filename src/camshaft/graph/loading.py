@@ -12,30 +12,30 @@ from camshaft.core.errors import ModelError, OptionError, UnsupportedError
 from camshaft.core.files import PathLike, as_path
 from camshaft.graph.editing import all_values, name_nodes
 from camshaft.graph.inference import holds_maps
-from camshaft.graph.opsets import settle_versions, upgrade_old_opset
+from camshaft.graph.opsets import OLDEST_OPSET, settle_versions, upgrade_old_opset
 from camshaft.graph.packing import pack
 from camshaft.graph.plugins.expansion import expand_plugins
 from camshaft.graph.reading import is_model, parse_model, read_model_file
 from camshaft.graph.validation import invalid, validate
-from camshaft.graph.weights import load_weights
+from camshaft.graph.weights import DATA_FILES, load_weights
 
 ModelSource = PathLike | onnx.ModelProto | ir.Model
 
 _DIGEST = "camshaft.sha256"
 
 
-def load_model(source: ModelSource) -> ir.Model:
+def load_model(source: ModelSource, *, keep_plugins: bool = False) -> ir.Model:
     """The source is never modified. A model that this function returned comes back as it is."""
     if isinstance(source, ir.Model):
-        return source if _DIGEST in source.meta else _load_message(ir.to_proto(source))
+        return source if _DIGEST in source.meta else _load_message(ir.to_proto(source), keep_plugins)
     if isinstance(source, onnx.ModelProto):
-        return _load_message(source)
+        return _load_message(source, keep_plugins)
     if not isinstance(source, str | os.PathLike):
         raise OptionError(
             f"A model cannot be of type {type(source).__name__}.",
             "Give the path of an .onnx file, or an onnx.ModelProto.",
         )
-    return _load_file(as_path(source, "a model"))
+    return _load_file(as_path(source, "a model"), keep_plugins)
 
 
 def source_sha256(model: ir.Model) -> str:
@@ -43,19 +43,37 @@ def source_sha256(model: ir.Model) -> str:
     return str(model.meta[_DIGEST])
 
 
-def _load_file(path: Path) -> ir.Model:
+def prepared_copy(source: ir.Model) -> ir.Model:
+    """As `load_model` gives with its plugins kept, but for editing, and with no weight copied."""
+    if source.opset_imports.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        forget_source(model := _load_message(ir.to_proto(source), keep_plugins=True))
+        return model
+    # What `onnx_ir.load` left in files knows its folder, though not the model's own name.
+    weights = (value.const_value for value in source.graph.initializers.values())
+    path = next((Path(w.base_dir, "unnamed") for w in weights if isinstance(w, ir.ExternalTensor)), None)
+    model = _prepare(source.clone(), "The model", path, keep_plugins=True)
+    model.meta[DATA_FILES] = model.meta.get(DATA_FILES, {}) | source.meta.get(DATA_FILES, {})
+    return model
+
+
+def forget_source(model: ir.Model) -> None:
+    """For a model that will be edited, so that `load_model` takes it for a new one."""
+    model.meta.pop(_DIGEST, None)
+
+
+def _load_file(path: Path, keep_plugins: bool) -> ir.Model:
     content = read_model_file(path)
     proto, digest = parse_model(content, str(path)), hashlib.sha256(content).hexdigest()
     del content  # It may be 2 GB.
-    model = _load(proto, path)
+    model = _load(proto, path, keep_plugins)
     model.meta[_DIGEST] = digest
     return model
 
 
-def _load_message(proto: onnx.ModelProto) -> ir.Model:
+def _load_message(proto: onnx.ModelProto, keep_plugins: bool) -> ir.Model:
     if not is_model(proto):
         raise ModelError("The model has no graph, or no IR version.", "Export it to ONNX again.")
-    model = _load(proto, None)
+    model = _load(proto, None, keep_plugins)
     message, weights = pack(model)  # `proto` may be too large to serialise.
     digest = hashlib.sha256(message.read())
     for weight in weights:
@@ -64,7 +82,7 @@ def _load_message(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def _load(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
+def _load(proto: onnx.ModelProto, path: Path | None, keep_plugins: bool) -> ir.Model:
     name = "The model" if path is None else str(path)
     proto = upgrade_old_opset(proto, name)
     if proto.graph.sparse_initializer:
@@ -79,6 +97,10 @@ def _load(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
         model = ir.from_proto(proto)
     except ir.serde.SerdeError as error:
         raise invalid(name, _root_cause(error)) from error
+    return _prepare(model, name, path, keep_plugins)
+
+
+def _prepare(model: ir.Model, name: str, path: Path | None, keep_plugins: bool) -> ir.Model:
     load_weights(model, path)
     model = settle_versions(model)
     if "" not in model.opset_imports and not all(node.domain for node in model.graph.all_nodes()):
@@ -87,7 +109,7 @@ def _load(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
     _forget_stale_shapes(model)
     name_nodes(model)
     validate(model, name)
-    if expand_plugins(model):
+    if not keep_plugins and expand_plugins(model):
         validate(model, name)
     return model
 

@@ -8,18 +8,28 @@ import onnx_ir as ir
 from camshaft.core.errors import FileError, ModelError
 from camshaft.graph.editing import roots
 
+DATA_FILES = "camshaft.data_files"
+"""In a model's `meta`, the files that its weights came from, each with the model that names it."""
+
 
 def load_weights(model: ir.Model, source: Path | None) -> None:
     """Make every tensor an array, so that reading it never copies. External data lies by `source`."""
+    files = model.meta[DATA_FILES] = {}
+
+    def in_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if source is not None and isinstance(tensor, ir.ExternalTensor):
+            files[(source.parent / tensor.location).resolve()] = source.resolve()
+        return _in_memory(tensor, source)
+
     for root in roots(model):
         for graph in (root, *root.subgraphs()):
             for value in graph.initializers.values() if isinstance(graph, ir.Graph) else ():
                 assert value.const_value is not None
-                value.const_value = _in_memory(value.const_value, source)
+                value.const_value = in_memory(value.const_value)
         for node in root.all_nodes():
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[name] = ir.AttrTensor(name, _in_memory(attribute.as_tensor(), source))
+                    node.attributes[name] = ir.AttrTensor(name, in_memory(attribute.as_tensor()))
 
 
 def _in_memory(tensor: ir.TensorProtocol, source: Path | None) -> ir.TensorProtocol:

@@ -144,9 +144,9 @@ class Suppression(Decision):
             candidates = np.flatnonzero(its_scores + its_margins >= cut)
             for box in kept:
                 rivals = candidates[candidates != box]
-                iou = _iou(corners[image, box], corners[image, rivals])
-                borderline = (iou > 0) & (np.abs(iou - overlap) <= MARGIN * self.tolerance)
-                level = (iou > overlap) & (np.abs(its_scores[rivals] - its_scores[box]) <= its_margins[box])
+                ious = iou(corners[image, box], corners[image, rivals])
+                borderline = (ious > 0) & (np.abs(ious - overlap) <= MARGIN * self.tolerance)
+                level = (ious > overlap) & (np.abs(its_scores[rivals] - its_scores[box]) <= its_margins[box])
                 close[image, label, rivals[borderline | level]] = True
         return np.asarray(close)
 
@@ -157,7 +157,7 @@ class Suppression(Decision):
         return np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
 
 
-def _iou(box: Array, others: Array) -> Array:
+def iou(box: Array, others: Array) -> Array:
     shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
     union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
     return np.asarray(shared / np.maximum(union, np.finfo(np.float64).tiny))

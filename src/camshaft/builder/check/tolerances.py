@@ -25,11 +25,16 @@ def tolerance_for(scheme: Scheme, cleaned: ir.Model, precision: str, noise: floa
     In a cleaned model, half types that merely stored the weights are gone. `noise` is how far
     calibration has moved the graph from FP32.
     """
-    tolerances = [
-        TOLERANCES[scheme.precision.name if scheme.eight_bit else "tf32" if precision == "tf32" else "fp32"]
-    ]
-    dtypes = {scheme.floats, *scheme.pins.values(), *(value.dtype for value in all_values(cleaned))}
-    tolerances += [tolerance for dtype, tolerance in _OWN_TYPES.items() if dtype in dtypes]
-    if is_quantised(cleaned):
+    name = scheme.precision.name if scheme.eight_bit else "tf32" if precision == "tf32" else "fp32"
+    asked = {scheme.floats, *scheme.pins.values()}
+    halves = (tolerance for dtype, tolerance in _OWN_TYPES.items() if dtype in asked)
+    return max([tolerance_of_graph(cleaned, name, noise), *halves])
+
+
+def tolerance_of_graph(model: ir.Model, precision: str, noise: float) -> float:
+    """That of `precision`, or of the types that the graph spells if those are narrower."""
+    dtypes = {value.dtype for value in all_values(model)}
+    tolerances = [TOLERANCES[precision], *(limit for dtype, limit in _OWN_TYPES.items() if dtype in dtypes)]
+    if is_quantised(model):
         tolerances.append(_OWN_QUANTISATION)
     return max(*tolerances, min(math.sqrt(2) * noise, _WIDEST))

@@ -1,0 +1,1 @@
+"""`camshaft compare`: where an engine parts from its model, and which kernel is to blame."""

@@ -1,0 +1,1 @@
+"""The parts of `camshaft compare` that are slow to import."""

@@ -1,0 +1,3 @@
+from tests.commands import camshaft_command
+
+__all__ = ["camshaft_command"]
