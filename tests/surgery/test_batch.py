@@ -5,6 +5,8 @@ import camshaft
 from camshaft import surgery
 from tests.graph.models import assert_close, assert_valid, noise, ops, parse, run
 
+EQUATION = '"bqc,bchw->bqhw"'
+
 
 def ints(*values):
     return np.array(values, np.int64)
@@ -56,7 +58,13 @@ def gathered(b):
     return parse(text, at=np.tile(ints(2, 0)[:, None], (b, 1, 1)))
 
 
+def queried(b):
+    text = f"(float[{b},2,3,3] x) => (float[{b},4,3,3] y) {{ y = Einsum<equation={EQUATION}>(queries, x) }}"
+    return parse(text, queries=np.tile(noise(1, 4, 2), (b, 1, 1)))
+
+
 MODELS = [
+    queried,
     flattening,
     shared_target,
     attention_with_tokens_first,
@@ -107,6 +115,12 @@ def test_a_dynamic_model_only_has_its_ports_changed():
     fixed = surgery.set_batch(parse(text), 4)
     shapes = [str(value.shape) for value in (*fixed.graph.inputs, *fixed.graph.outputs)]
     assert (shapes, ops(fixed)) == (["[4,C]", "[4]", "[2]", "[C,4]"], ["Transpose", "Add"])
+
+
+def test_an_output_gets_the_batch_under_whatever_name_it_had():
+    text = "(float[1,2,3] x) => (float[a,b] y, float[2,3] z) { y = Flatten(x)  z = Flatten<axis=2>(x) }"
+    for size, shapes in (("N", ["[N,b]", "[None,3]"]), (4, ["[4,b]", "[8,3]"])):
+        assert [str(value.shape) for value in surgery.set_batch(parse(text), size).graph.outputs] == shapes
 
 
 def test_other_dynamic_axes_stay_dynamic():

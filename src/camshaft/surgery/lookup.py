@@ -1,13 +1,14 @@
-"""From the names that a user types to a model's tensors."""
+"""Matches the names and shapes that a user types to a model's tensors."""
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from camshaft.core.errors import OptionError
 from camshaft.core.phrases import first_few
+from camshaft.core.shapes import format_shape
 from camshaft.graph.cutting import main_values
 
 Names = str | Iterable[str]
@@ -26,6 +27,18 @@ def find_tensors(model: ir.Model, names: Names) -> list[ir.Value]:
 def find_among(values: Iterable[ir.Value], names: Names, kind: str) -> list[ir.Value]:
     known = {str(value.name): [value] for value in values}
     return _find(names, known, known, kind)
+
+
+def require_fitting(value: ir.Value, shape: Sequence[int]) -> None:
+    own = value.shape
+    if own is not None and (
+        len(own) != len(shape)
+        or any(isinstance(n, int) and n != size for n, size in zip(own, shape, strict=True))
+    ):
+        raise OptionError(
+            f"The shape {format_shape(shape)} does not suit {value.name!r}, which is {own}.",
+            "Keep the sizes that the model fixes.",
+        )
 
 
 def _find(

@@ -8,12 +8,11 @@ from onnx_ir.passes import common as passes
 
 from camshaft.core.errors import OptionError
 from camshaft.core.phrases import first_few
-from camshaft.core.shapes import format_shape
 from camshaft.graph.cutting import cut_out, drop_unused_functions, upstream
 from camshaft.graph.loading import ModelSource
 from camshaft.graph.weights import DATA_FILES
 from camshaft.surgery.files import editable
-from camshaft.surgery.lookup import Names, find_among, find_tensors
+from camshaft.surgery.lookup import Names, find_among, find_tensors, require_fitting
 from camshaft.surgery.shapes import Shapes
 
 log = logging.getLogger(__name__)
@@ -57,7 +56,8 @@ def extract(
         known.declare(value)
     for name, shape in (shapes or {}).items():
         for value in find_among([*cuts, *kept], name, "new input"):
-            _narrow(value, shape)
+            require_fitting(value, shape)
+            value.shape = ir.Shape(shape)
     part = cut_out(whole, ends, cuts)
     order = [value.name for value in (*cuts, *kept)]
     ordered = sorted(part.graph.inputs, key=lambda value: order.index(value.name))
@@ -90,16 +90,3 @@ def drop_outputs(model: ModelSource, names: Names) -> ir.Model:
     passes.RemoveUnusedNodesPass()(edited)
     drop_unused_functions(edited)
     return edited
-
-
-def _narrow(value: ir.Value, shape: Sequence[int]) -> None:
-    own = value.shape
-    if own is not None and (
-        len(own) != len(shape)
-        or any(isinstance(n, int) and n != size for n, size in zip(own, shape, strict=True))
-    ):
-        raise OptionError(
-            f"The shape {format_shape(shape)} does not suit {value.name!r}, which is {own}.",
-            "Keep the sizes that the model fixes.",
-        )
-    value.shape = ir.Shape(shape)

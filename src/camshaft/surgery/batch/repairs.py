@@ -110,12 +110,9 @@ class Repairer:
 
     def _free_sizes(self, node: ir.Node, position: int) -> None:
         trace, data, sizes = self._trace, operands(node)[0], operand(node, position)
-        if (
-            sizes is None
-            or data not in trace.places
-            or not trace.is_unchanged(sizes)
-            or "axes" in node.attributes
-        ):
+        if sizes is None or "axes" in node.attributes:
+            return
+        if data not in trace.places or not trace.is_unchanged(sizes):
             return
         entry = trace.places[data].axis - trace.old[data].ndim + len(trace.old[sizes])
         length = trace.old[data].shape[trace.places[data].axis]
@@ -129,15 +126,17 @@ class Repairer:
         leader = next((value for value in operands(node) if value in trace.places), None)
         if leader is None or trace.places[leader].outer > 1:
             return
-        from_last = trace.places[leader].axis - trace.old[leader].ndim
-        length = trace.old[leader].shape[from_last]
+        place, shape = trace.places[leader], trace.old[leader].shape
+        length = shape[place.axis]
         for position, value in enumerate(node.inputs):
             if value is None or not trace.is_unchanged(value) or not isinstance(trace.old[value], np.ndarray):
                 continue
             array = trace.old[value]
-            if array.ndim < -from_last or array.shape[from_last] != length or length % trace.batch:
+            # Broadcasting counts axes from the last. An equation's operands tend to begin with the batch.
+            axis = place.axis if op_of(node) == "Einsum" else place.axis + array.ndim - len(shape)
+            if not 0 <= axis < array.ndim or array.shape[axis] != length or length % trace.batch:
                 continue
-            axis, samples = array.ndim + from_last, np.split(array, trace.batch, from_last)
+            samples = np.split(array, trace.batch, axis)
             if not all(np.array_equal(sample, samples[0]) for sample in samples):
                 continue
             if trace.batch > 1:

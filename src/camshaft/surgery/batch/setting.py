@@ -2,29 +2,27 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from camshaft.builder.check.comparison import Judge
 from camshaft.builder.check.reference import Reference, Refusal
-from camshaft.builder.check.tolerances import tolerance_of_graph
 from camshaft.builder.samples import generate_inputs
 from camshaft.core.dtypes import Array
-from camshaft.core.errors import CheckError, ModelError, OptionError
+from camshaft.core.errors import ModelError, OptionError
 from camshaft.core.phrases import first_few
 from camshaft.graph.constant_folding import fold_constants
 from camshaft.graph.editing import Names as FreshNames
 from camshaft.graph.editing import add_constant, fed_values, name_nodes
 from camshaft.graph.loading import ModelSource
 from camshaft.graph.signature import inputs_of
-from camshaft.surgery.batch.places import Place, doubled_axis
+from camshaft.surgery.batch.declaring import OldAndDoubled, declare_batch
+from camshaft.surgery.batch.proof import prove
 from camshaft.surgery.batch.repairs import Repairer
 from camshaft.surgery.batch.tracing import Trace
 from camshaft.surgery.files import editable, with_standard_operators
-from camshaft.surgery.lookup import Names, find_among
+from camshaft.surgery.lookup import Names, find_among, require_fitting
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +49,8 @@ def set_batch(
         shapes: For those runs, the shapes of inputs that have other dynamic axes.
         check: Whether each sample must give the results that the model gave it before.
     """
-    if (
-        isinstance(size, bool)
-        or not isinstance(size, int | str)
-        or not size
-        or (isinstance(size, int) and size < 0)
-    ):
+    is_count = isinstance(size, int) and not isinstance(size, bool) and size > 0
+    if not (is_count or (isinstance(size, str) and size)):
         raise OptionError(
             f"The batch cannot be {size!r}.", "Give a number from 1, or a name such as `batch`."
         )
@@ -69,22 +63,18 @@ def set_batch(
     halves, doubled = _samples(edited, batched, batch, shapes or {})
     reference = _open(edited)
 
-    places = None if isinstance(declared, int) else _places_if_free(edited, reference, halves[0], doubled)
-    if places is None:
-        given = (
-            {value: feed[str(value.name)] for value in edited.graph.inputs} for feed in (halves[0], doubled)
-        )
-        trace = Trace(edited, batch, *given)
+    seen = None if isinstance(declared, int) else _shapes_if_free(edited, reference, halves[0], doubled)
+    if seen is None:
+        old, new = ({v: feed[str(v.name)] for v in edited.graph.inputs} for feed in (halves[0], doubled))
+        trace = Trace(edited, batch, old, new)
         (repairer := Repairer(trace, batched[0])).repair()
         if check:
-            _check(trace, reference, halves)
+            prove(trace, reference, halves)
+        seen = {
+            value: (np.shape(trace.old[value]), np.shape(trace.new[value])) for value in edited.graph.outputs
+        }
         _finish(edited, repairer, size)
-        places = trace.places
-    for value in batched:
-        value.shape = _resized(value, 0, size)
-    for value in edited.graph.outputs:
-        if value not in batched:
-            _declare_output(value, places.get(value), declared, size)
+    declare_batch(edited, batched, seen, batch, size)
     return edited
 
 
@@ -117,7 +107,9 @@ def _samples(
     model: ir.Model, batched: Sequence[ir.Value], batch: int, given: Mapping[str, Sequence[int]]
 ) -> tuple[list[Feed], Feed]:
     """Two different batches, and one that joins them."""
-    find_among(model.graph.inputs, list(given), "input")
+    for name, shape in given.items():
+        for value in find_among(model.graph.inputs, name, "input"):
+            require_fitting(value, shape)
     infos, names, shapes = inputs_of(model), [str(value.name) for value in batched], {}
     for info in infos:
         shape = given.get(info.name, [n if isinstance(n, int) else _USUAL_SIZE for n in info.shape or ()])
@@ -137,44 +129,19 @@ def _open(model: ir.Model) -> Reference:
         ) from refusal
 
 
-def _places_if_free(
+def _shapes_if_free(
     model: ir.Model, reference: Reference, single: Feed, doubled: Feed
-) -> dict[ir.Value, Place] | None:
-    """Where each output has the batch. None if the model only claims to be dynamic."""
+) -> OldAndDoubled | None:
+    """None if the model only claims to be dynamic."""
     try:
         old, new = reference.run(single), reference.run(doubled)
     except Refusal:
         return None
     shapes = {v: (np.shape(old[str(v.name)]), np.shape(new[str(v.name)])) for v in model.graph.outputs}
-    if any(was == now and was[:1] == (1,) for was, now in shapes.values()):
-        return None
-    axes = {value: doubled_axis(*pair) for value, pair in shapes.items()}
-    return {value: Place(axis) for value, axis in axes.items() if axis is not None}
-
-
-def _check(trace: Trace, reference: Reference, halves: Sequence[Feed]) -> None:
-    remedy = "Export it again with a dynamic batch. If it is meant to mix its samples, give --no-check."
-    outputs = {str(value.name): value for value in trace.model.graph.outputs}
-    batched = {name: value for name, value in outputs.items() if value in trace.places}
-    fed = fed_values(trace.model)
-    for name, value in outputs.items():
-        if name in batched or value not in fed:
-            continue
-        if np.shape(trace.old[value])[:1] == np.shape(trace.new[value])[:1] == (trace.batch,):
-            raise CheckError(f"Output {name!r} keeps its size when the batch grows.", remedy)
-        log.warning("Output %r has no batch axis, so it could not be checked.", name)
-    tolerance = tolerance_of_graph(trace.model, "fp32", 0.0)
-    for which, half in enumerate(halves):
-        actual = {name: trace.places[value].half(trace.new[value], which) for name, value in batched.items()}
-        lineages = {name: reference.lineages[name] for name in batched}
-        for name, verdict in (
-            Judge(reference.run(half), lineages, tolerance, trace.batch).judge(actual).items()
-        ):
-            if verdict.fault:
-                raise CheckError(
-                    f"In a larger batch, samples get other results: output {name!r} {verdict.fault}.",
-                    remedy,
-                )
+    fed = fed_values(model)
+    return (
+        None if any(v in fed and was[:1] == now[:1] == (1,) for v, (was, now) in shapes.items()) else shapes
+    )
 
 
 def _finish(model: ir.Model, repairer: Repairer, size: int | str) -> None:
@@ -189,29 +156,3 @@ def _finish(model: ir.Model, repairer: Repairer, size: int | str) -> None:
     if repairer.repaired:
         passes.RemoveUnusedNodesPass()(model)
         name_nodes(model)
-
-
-def _declare_output(value: ir.Value, place: Place | None, declared: object, size: int | str) -> None:
-    if value.shape is None:
-        return
-    if not isinstance(declared, int):
-        is_named = isinstance(declared, ir.SymbolicDim) and declared.value is not None
-        value.shape = ir.Shape([size if is_named and n == declared else n for n in value.shape])
-        declared = 1
-        if place is None or place.axis >= len(value.shape) or value.shape[place.axis] == size:
-            return
-    if (
-        place is not None
-        and place.axis < len(value.shape)
-        and isinstance(length := value.shape[place.axis], int)
-    ):
-        factor = length // declared
-        value.shape = _resized(
-            value, place.axis, size * factor if isinstance(size, int) or factor == 1 else None
-        )
-
-
-def _resized(value: ir.Value, axis: int, size: int | str | None) -> ir.Shape:
-    axes: list[Any] = list(value.shape or ())
-    axes[axis] = size
-    return ir.Shape(axes)
