@@ -61,6 +61,12 @@ def test_weights_that_one_file_cannot_hold_go_beside_it(tmp_path, monkeypatch):
     assert_as_before(str(tmp_path / "m.onnx"))
 
 
+def test_weights_that_one_file_cannot_hold_are_not_forced_into_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "LARGEST_MESSAGE", 5000)
+    with pytest.raises(camshaft.Error, match="Save it with external data"):
+        surgery.save(two_layers(), tmp_path / "m.onnx", external_data=False)
+
+
 def test_the_sources_weights_are_never_overwritten(external):
     before = Path("weights.onnx.data").read_bytes()
     with pytest.raises(camshaft.Error, match="would replace the weights of"):

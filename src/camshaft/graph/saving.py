@@ -24,6 +24,10 @@ def save_model(model: ir.Model, path: PathLike, external_data: bool | None = Non
     destination, origins = as_path(path, "a model"), model.meta.get(DATA_FILES, {})
     if external_data is None:
         external_data = bool(origins) or _weight_bytes(model) > LARGEST_MESSAGE - _ROOM_FOR_NODES
+    elif not external_data and _weight_bytes(model) > LARGEST_MESSAGE:
+        raise OptionError(
+            "The model's weights pass the 2 GB that one ONNX file can hold.", "Save it with external data."
+        )
     if not external_data:
         content = serialise(model)
         with atomic_writer(destination) as stream:

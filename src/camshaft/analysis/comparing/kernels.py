@@ -27,10 +27,10 @@ from camshaft.core.progress import stage
 from camshaft.engine.plan import Plan
 from camshaft.graph.editing import operands
 
-_LAST_BITS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
-_FP32_LAST_BITS = 2.0**-21
-"""A few, since a sum in another order rounds more than once."""
-_LAST_BITS_ALLOWED = 5
+_LAST_BITS = {ir.DataType.FLOAT: 2.0**-21, ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
+"""FP32 has a few, since a sum in another order rounds more than once."""
+_TOLERANCES = {ir.DataType.FLOAT: TOLERANCES["fp32"], ir.DataType.FLOAT16: 4e-3, ir.DataType.BFLOAT16: 3e-2}
+"""For the half types, about four times the last bit."""
 _TIPPED_ROUNDING = 2e-2
 _TIPPED_FP8 = 5e-2
 """Where a kernel rounds to 8 bits, a few values honestly land on the next step."""
@@ -112,7 +112,8 @@ class KernelJudge:
         if (np.isfinite(actual) != np.isfinite(expected)).any():
             return None
         nudged = {
-            operand: _nudged(known[operand], self._last_bits(segment), random) for operand in segment.inputs
+            operand: _nudged(known[operand], _LAST_BITS[self._narrowest(segment)], random)
+            for operand in segment.inputs
         }
         try:
             moved = self._as_numbers(segment.run(nudged))[name]
@@ -125,16 +126,19 @@ class KernelJudge:
         )
         return "differs, but no more than the last bits of its operands can make it" if is_as_far else None
 
-    def _last_bits(self, segment: Segment) -> float:
-        dtypes = segment.dtypes | ({ir.DataType.FLOAT16} if self._allows_tf32 else set())
-        return max(_FP32_LAST_BITS, *(bits * (dtype in dtypes) for dtype, bits in _LAST_BITS.items()))
+    def _narrowest(self, segment: Segment) -> ir.DataType:
+        """TF32 has the bits of FP16."""
+        widest = ir.DataType.FLOAT16 if self._allows_tf32 else ir.DataType.FLOAT
+        return max(
+            [widest, *(dtype for dtype in _LAST_BITS if dtype in segment.dtypes)], key=_LAST_BITS.__getitem__
+        )
 
     def _tolerance_of(self, name: str, segment: Segment) -> float:
         if self._tolerance is not None:
             return self._tolerance
         if name in self._quantised:
             return _TIPPED_BYTES
-        tolerance = max(TOLERANCES["fp32"], _LAST_BITS_ALLOWED * self._last_bits(segment))
+        tolerance = _TOLERANCES[self._narrowest(segment)]
         if any(map(_quantises, segment.operators)):
             return max(
                 tolerance, _TIPPED_FP8 if ir.DataType.FLOAT8E4M3FN in segment.dtypes else _TIPPED_ROUNDING

@@ -1,5 +1,8 @@
 """How far one tensor is from another."""
 
+import math
+import sys
+
 import numpy as np
 
 from camshaft.builder.check.distance import differences, finite, is_float, rms
@@ -14,8 +17,12 @@ def relative_error(actual: Array, expected: Array, least_scale: float = 0.0) -> 
         return None
     if not (is_float(actual) and is_float(expected)):
         return float(np.count_nonzero(actual != expected) / max(expected.size, 1))
-    scale = max(float(rms(finite(expected).ravel())), least_scale, _TINY)
-    return float(rms(_finite_gaps(actual, expected))) / scale
+    with np.errstate(all="ignore"):
+        wide = expected.astype(np.float64).ravel()
+        size, gap = float(rms(wide)), float(rms(actual.astype(np.float64).ravel() - wide))
+    if not math.isfinite(size + gap):
+        size, gap = float(rms(finite(wide))), float(rms(_finite_gaps(actual, expected)))
+    return min(gap / max(size, least_scale, _TINY), sys.float_info.max)
 
 
 def peak_error(actual: Array, expected: Array, least_scale: float = 0.0) -> float:

@@ -11,7 +11,8 @@ from camshaft.runtime.runner import Runner
 
 _REPORT = (
     "This is a fault in camshaft, unless the model is numerically unstable on these inputs: check it on "
-    "real data with --check-inputs, and report the model if it still fails."
+    "real data with --check-inputs, and report the model if it still fails. `camshaft compare --reduce` on a "
+    "build with --no-check finds the kernel, and a small graph to report."
 )
 _RAISE_PRECISION = (
     "The model may need more range or accuracy than {precision} has: raise some layers with "

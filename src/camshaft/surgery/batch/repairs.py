@@ -14,8 +14,8 @@ from camshaft.surgery.batch.places import Place, places_after_reshape
 from camshaft.surgery.batch.tracing import Trace, Values
 
 _SIZES_OPERAND = {"Expand": 1, "Resize": 3}
-_SIZED_BY_INDICES = ("GatherElements",)
-"""With indices for too few samples, it drops the others without an error."""
+_FORGIVING = ("Einsum", "GatherElements")
+"""ONNX Runtime runs these with an operand for too few samples, which the standard does not mean."""
 
 
 class Repairer:
@@ -62,7 +62,7 @@ class Repairer:
             self._free_reshape(node, results.get(node.outputs[0]))
         elif op_of(node) in _SIZES_OPERAND:
             self._free_sizes(node, _SIZES_OPERAND[op_of(node)])
-        elif refusal or op_of(node) in _SIZED_BY_INDICES:
+        elif refusal or op_of(node) in _FORGIVING:
             self._repeat_constants(node)
         try:
             if before != list(node.inputs):
@@ -132,8 +132,8 @@ class Repairer:
             if value is None or not trace.is_unchanged(value) or not isinstance(trace.old[value], np.ndarray):
                 continue
             array = trace.old[value]
-            # Broadcasting counts axes from the last. An equation's operands tend to begin with the batch.
-            axis = place.axis if op_of(node) == "Einsum" else place.axis + array.ndim - len(shape)
+            axis = _axis_by_label(node, leader, place.axis, position)
+            axis = place.axis + array.ndim - len(shape) if axis is None else axis
             if not 0 <= axis < array.ndim or array.shape[axis] != length or length % trace.batch:
                 continue
             samples = np.split(array, trace.batch, axis)
@@ -174,3 +174,12 @@ class Repairer:
             self._trace.new |= self._trace.runner(node)(self._trace.new)
         self.added += self._pending
         self._pending = []
+
+
+def _axis_by_label(node: ir.Node, leader: ir.Value, axis: int, position: int) -> int | None:
+    """The axis of an Einsum's operand that has the same letter, or -1. None where axes go by broadcasting."""
+    equation = node.attributes.get_string("equation", "") if op_of(node) == "Einsum" else ""
+    if not equation or "." in equation:
+        return None
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    return terms[position].find(terms[node.inputs.index(leader)][axis])
