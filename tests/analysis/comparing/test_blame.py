@@ -1,10 +1,13 @@
 """A kernel is blamed for its own faults, and for nothing else."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import camshaft
 from camshaft.compiler.ir.compute import elementwise, minimum
+from camshaft.engine.plan import Space
 from tests.analysis.comparing.engines import (
     INPUTS,
     SHAPES,
@@ -40,6 +43,15 @@ def test_a_damaged_kernel_is_the_only_one_blamed(precision):
     assert not findings.passed
     assert "b" in blamed_nodes(findings)
     assert with_status(findings, "wrong") == [findings.first_wrong_kernel.tensor]
+
+
+def test_a_kernel_that_leaves_its_buffers_is_named():
+    contents = with_plan(unchecked(network(), shapes=SHAPES), "emulator")
+    (plan,) = contents.plans
+    buffers = tuple(dataclasses.replace(b, nbytes=64) if b.space is Space.ARENA else b for b in plan.buffers)
+    cramped = dataclasses.replace(contents, plans=(dataclasses.replace(plan, buffers=buffers),))
+    with pytest.raises(camshaft.Error, match=r"stopped at kernel 0, for 'a'.*outside its buffers"):
+        findings_on(cramped, network(), INPUTS)
 
 
 def test_a_fault_too_small_to_show_in_the_outputs_is_found(monkeypatch):
@@ -154,7 +166,7 @@ def test_the_worst_of_several_batches_is_reported(monkeypatch):
     assert (findings.passed, findings.batch, findings.batches) == (False, 1, 3)
 
 
-@pytest.mark.parametrize(("name", "precision"), [("resnet18", "int8"), ("swin_t", "fp16")])
+@pytest.mark.parametrize(("name", "precision"), [("resnet18", "int8"), ("vit_b16", "fp16")])
 def test_the_zoo_has_no_wrong_kernel(name, precision, tiny_model):
     model = tiny_model(name)
     inputs = model.inputs(2)

@@ -14,7 +14,9 @@ import numpy as np
 from camshaft.builder.check.cases import Case
 from camshaft.compiler.emulator import EmulatedRunner
 from camshaft.core.dtypes import Array
+from camshaft.core.errors import DeviceError
 from camshaft.core.index import evaluate, variables
+from camshaft.core.phrases import first_few
 from camshaft.core.progress import stage
 from camshaft.core.shapes import Sizes, concrete
 from camshaft.engine.contents import Contents
@@ -90,8 +92,15 @@ class _Recorder:
     def launch(self, segment: int) -> None:
         plan = self._machine.sized.plan
         for call in self._machine.sized.segments[segment]:
-            self._collect(before=call.launch)
-            self._machine.start(call)
+            self._collect(before=call.launch)  # What launches with no blocks have completed.
+            try:
+                self._machine.start(call)
+                self._collect(before=call.launch + 1)
+            except DeviceError as error:
+                nodes = first_few(map(repr, plan.launches[call.launch].nodes))
+                raise DeviceError(
+                    f"The run stopped at kernel {call.launch}, for {nodes}. {error.cause}", error.remedy
+                ) from error
             self._advance(1)
         self._collect(before=[*(step.before for step in plan.host_steps), len(plan.launches)][segment])
 

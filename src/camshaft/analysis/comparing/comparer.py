@@ -19,7 +19,6 @@ from camshaft.analysis.comparing.standard import Standard, output_tolerance
 from camshaft.analysis.comparing.twin import Twin
 from camshaft.builder.check.cases import Case
 from camshaft.builder.check.comparison import Judge
-from camshaft.builder.check.distance import is_float
 from camshaft.builder.check.picks import PickFollower
 from camshaft.core.dtypes import Array
 from camshaft.core.errors import InputError
@@ -63,18 +62,16 @@ class Comparer:
     ) -> None:
         self.engine, self.device = engine, device
         self.replay = Replay(unpack(engine.portable, engine.portable_weights))
-        self._resources = contextlib.ExitStack()
-        self.standard = self._resources.enter_context(contextlib.closing(Standard(reference, engine, device)))
-        self._runner = self._resources.enter_context(contextlib.closing(open_runner(engine, device)))
-        self._kernels = KernelJudge(
-            self.replay, find_precision(engine.precision).allows_tf32, tolerances.kernels
-        )
         engines = [engine, reference] if isinstance(reference, Contents) else [engine]
         usual = max(map(output_tolerance, engines))
-        self.tolerances = (
-            dataclasses.replace(tolerances, outputs=usual) if tolerances.outputs is None else tolerances
-        )
-        self._tolerance = self.tolerances.outputs or 0.0
+        self.output_tolerance = usual if tolerances.outputs is None else tolerances.outputs
+        self.kernel_tolerance = tolerances.kernels
+        allows_tf32 = find_precision(engine.precision).allows_tf32
+        self._kernels = KernelJudge(self.replay, allows_tf32, tolerances.kernels)
+        with contextlib.ExitStack() as opened:
+            self.standard = opened.enter_context(contextlib.closing(Standard(reference, engine, device)))
+            self._runner = opened.enter_context(contextlib.closing(open_runner(engine, device)))
+            self._resources = opened.pop_all()
 
     def close(self) -> None:
         self._resources.close()
@@ -102,16 +99,7 @@ class Comparer:
             own = self._kernels.judge(case, run, invalid)
             tensors = [dataclasses.replace(tensor, own=own[tensor.name]) for tensor in tensors]
         outputs, blame = self._judge_outputs(case, run, expected), _first_blame(run.plan, tensors)
-        boxes = tuple(overlaps_of_outputs(run.outputs, expected))
-        if batch.detect is not None:
-            boxes = (
-                overlap(
-                    "detections",
-                    batch.detect(run.outputs),
-                    batch.detect({name: expected[name] for name in run.outputs}),
-                ),
-            )
-        drifted = (t.name for t in tensors if (t.error or 0) > self._tolerance)
+        drifted = (t.name for t in tensors if (t.error or 0) > self.output_tolerance)
         findings = Findings(
             passed=blame is None and all(output.status is not Status.WRONG for output in outputs.values()),
             device=self.device,
@@ -119,7 +107,7 @@ class Comparer:
             inputs=case.origin,
             shapes=case.shapes,
             outputs=outputs,
-            boxes=boxes,
+            boxes=_overlaps(batch, run.outputs, {name: expected[name] for name in run.outputs}),
             first_wrong_kernel=blame,
             first_invalid_tensor=next(iter(invalid), None),
             first_drifted_tensor=next(drifted, None),
@@ -155,11 +143,11 @@ class Comparer:
             if value in fed and value.producer() and isinstance(value.type, ir.TensorType)
             if value.type.dtype.is_floating_point() and name in self.standard.values
         ]
-        return {n: a for n, a in self.replay.completed(names, case.inputs).items() if is_float(a)}
+        return self.replay.completed(names, case.inputs)
 
     def _judge_outputs(self, case: Case, run: Capture, expected: Mapping[str, Array]) -> dict[str, Judgement]:
         lineages = {name: self.standard.lineages[name] for name in run.outputs}
-        judge = Judge(expected, lineages, self._tolerance, case.batch)
+        judge = Judge(expected, lineages, self.output_tolerance, case.batch)
         verdicts = judge.judge(run.outputs)
         if self.standard.is_model:
             known = run.stored | run.outputs
@@ -168,22 +156,22 @@ class Comparer:
             )
             verdicts = follower.reconsider(case, judge, run.outputs, verdicts)
         # The follower judges the picks too, and those count against the outputs that rest on them.
-        bad_pick = next(
-            (
-                f"rests on {n!r}, which {v.fault}"
-                for n, v in verdicts.items()
-                if v.fault and n not in lineages
-            ),
-            None,
-        )
+        picks = ((name, verdict.fault) for name, verdict in verdicts.items() if name not in lineages)
+        bad_pick = next((f"rests on {name!r}, which {fault}" for name, fault in picks if fault), None)
         return {
             name: Judgement.of(
                 dataclasses.replace(verdicts[name], fault=verdicts[name].fault or bad_pick),
                 relative_error(array, expected[name]),
-                self._tolerance,
+                self.output_tolerance,
             )
             for name, array in run.outputs.items()
         }
+
+
+def _overlaps(batch: Batch, ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> tuple[Overlap, ...]:
+    if batch.detect is None:
+        return tuple(overlaps_of_outputs(ours, theirs))
+    return (overlap("detections", batch.detect(ours), batch.detect(theirs)),)
 
 
 def _first_blame(plan: Plan | None, tensors: Iterable[Tensor]) -> Blame | None:

@@ -1,6 +1,7 @@
 """Cuts a failing engine's graph down to the fewest nodes that, built afresh, still fail."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +35,8 @@ _HALVES = {ir.DataType.BFLOAT16: "bf16", ir.DataType.FLOAT16: "fp16"}
 class Reduction:
     excerpt: Excerpt
     precision: str
-    """To build it in."""
+    tolerances: Tolerances
+    """To build it in, and to compare it with."""
     still_fails: bool
     """If not, even a fresh build of the whole graph passes, and this is what the failing kernel computes."""
     builds: int
@@ -71,6 +73,8 @@ class _Reducer:
         self._replay = comparer.replay if self._blame else comparer.standard.replay
         known = failure.case.inputs | (failure.run.stored if self._blame else {})
         self._excerpts = Excerpts(self._replay, known, comparer.engine.profiles[failure.case.profile])
+        outputs = None if self._blame else comparer.output_tolerance
+        self._tolerances = Tolerances(outputs, comparer.kernel_tolerance)
         self._tried: dict[tuple[frozenset[ir.Node], bool], bool] = {}
 
     def reduce(self) -> Reduction:
@@ -79,7 +83,7 @@ class _Reducer:
             # Some faults show only in kernels that take their sizes as arguments.
             for dynamic in (False, True)[: 1 + self._excerpts.may_be_dynamic]:
                 if self._fails(nodes, dynamic):
-                    kept = fewest(nodes, lambda rest, dynamic=dynamic: self._fails(rest, dynamic))  # type: ignore[misc]
+                    kept = fewest(nodes, functools.partial(self._fails, dynamic=dynamic))
                     return self._result(kept, dynamic, still_fails=True)
         return self._result(next(filter(None, starts)), False, still_fails=False)
 
@@ -87,26 +91,20 @@ class _Reducer:
         if len(self._tried) >= _MOST_BUILDS:
             log.warning("The search stopped after %d builds, so a smaller graph may fail too.", _MOST_BUILDS)
         excerpt = self._excerpts.of(nodes, dynamic)
-        return Reduction(excerpt, self._precision_for(excerpt), still_fails, len(self._tried))
+        return Reduction(
+            excerpt, self._precision_for(excerpt), self._tolerances, still_fails, len(self._tried)
+        )
 
     def _widening_starts(self) -> Iterator[set[ir.Node]]:
         """The kernel's nodes; those and their neighbours, which decide its layouts; then everything."""
         findings = self._findings
-        suspect = (
-            self._blame.tensor
-            if self._blame
-            else findings.first_invalid_tensor or findings.first_drifted_tensor
-        )
-        if suspect is not None:
-            kernel = next(tensor.kernel for tensor in findings.tensors if tensor.name == suspect)
-            shown = self._values_of([tensor.name for tensor in findings.tensors])
-            results = self._values_of(
-                [
-                    t.name
-                    for t in findings.tensors
-                    if t.name == suspect or (kernel is not None and t.kernel == kernel)
-                ]
-            )
+        lost = findings.first_invalid_tensor or findings.first_drifted_tensor
+        if suspect := self._blame.tensor if self._blame else lost:
+            kernels = {tensor.name: tensor.kernel for tensor in findings.tensors}
+            siblings = [
+                name for name, kernel in kernels.items() if kernel is not None and kernel == kernels[suspect]
+            ]
+            shown, results = self._values_of(list(kernels)), self._values_of([suspect, *siblings])
             nodes, operands = upstream(results, shown - results)
             yield nodes
             before, _ = upstream(results, shown - results - set(operands))
@@ -142,10 +140,7 @@ class _Reducer:
             check=False,
         )
         engine = build_engine(model, options)
-        tolerances = self._comparer.tolerances
-        if self._blame:
-            tolerances = Tolerances(kernels=tolerances.kernels)
-        with contextlib.closing(Comparer(engine, model, device, tolerances)) as comparer:
+        with contextlib.closing(Comparer(engine, model, device, self._tolerances)) as comparer:
             findings = comparer.compare(map(Batch, given_cases(engine, excerpt.inputs))).findings
         return findings.first_wrong_kernel is not None if self._blame else not findings.passed
 

@@ -24,7 +24,6 @@ class Segment:
 
     def __init__(self, part: ir.Model) -> None:
         self.inputs = [str(value.name) for value in part.graph.inputs]
-        self.nodes = [str(node.name) for node in part.graph]
         self.dtypes = {value.dtype for value in all_values(part)}
         self.operators = {op_of(node) for node in part.graph}
         widen_halves(part)  # As in a kernel, half types are only a way to store FP32.
@@ -75,7 +74,7 @@ def _exact_nodes(part: ir.Model) -> set[str | None]:
             and _is_float(node.outputs[0])
             and node.outputs[0].dtype != ir.DataType.FLOAT
         )
-        if follows_exact and op_of(node) in _EXACT and not narrows and node.attributes.get_int("sorted", 1):
+        if follows_exact and op_of(node) in _EXACT and not narrows and node.attributes.get_int("sorted") != 0:
             exact.add(node.name)
     return exact
 

@@ -52,10 +52,7 @@ def run_comparison(
             if reduced_path is not None and findings.passed:
                 log.info("Nothing fails, so there is nothing to reduce.")
             elif reduced_path is not None:
-                asked = dataclasses.replace(
-                    tolerances, outputs=None if findings.first_wrong_kernel else comparer.tolerances.outputs
-                )
-                reduced = _write(reduce(comparer, comparison), reduced_path, device, asked)
+                reduced = _write(reduce(comparer, comparison), reduced_path, device)
         finally:  # The findings stand even if the reduction is refused or interrupted.
             if as_json:
                 print_json(dataclasses.asdict(findings) | {"reduced": reduced})
@@ -84,7 +81,7 @@ def _inputs_beside(model_path: str) -> Path:
     return as_path(model_path, "the reduced model").with_suffix(".inputs.npz")
 
 
-def _write(reduction: Reduction, path: str, device: str, tolerances: Tolerances) -> dict[str, Any]:
+def _write(reduction: Reduction, path: str, device: str) -> dict[str, Any]:
     excerpt, inputs = reduction.excerpt, str(_inputs_beside(path))
     save_model(excerpt.model, path)
     write_arrays(inputs, excerpt.inputs)
@@ -94,5 +91,5 @@ def _write(reduction: Reduction, path: str, device: str, tolerances: Tolerances)
         "nodes": [{"name": node.name, "op": node.op_type} for node in excerpt.model.graph],
         "still_fails": reduction.still_fails,
         "builds": reduction.builds,
-        "commands": commands_for(reduction, path, inputs, device, tolerances),
+        "commands": commands_for(reduction, path, inputs, device),
     }

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from camshaft.analysis.comparing.comparer import Tolerances
 from camshaft.analysis.comparing.findings import Findings, Status, Tensor
 from camshaft.analysis.comparing.reduction import Reduction
 from camshaft.cli.printing import format_shapes, print_table
@@ -51,9 +50,8 @@ def print_reduction(reduced: Mapping[str, Any]) -> None:
     print_table([[line] for line in lines], "Reduced")
 
 
-def commands_for(
-    reduction: Reduction, model: str, inputs: str, device: str, tolerances: Tolerances
-) -> list[str]:
+def commands_for(reduction: Reduction, model: str, inputs: str, device: str) -> list[str]:
+    tolerances = reduction.tolerances
     engine = str(Path(model).with_suffix(".engine"))
     build = ["camshaft", "build", model, "-o", engine, "--precision", reduction.precision, "--no-check"]
     build += ["--device", CPU if device == EMULATOR else device]
