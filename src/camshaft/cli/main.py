@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from camshaft.cli import actions, bench, build, doctor, inspect, profile, run, view
+from camshaft.cli import actions, bench, build, compare, doctor, inspect, profile, run, surgery, view
 from camshaft.cli.terminal import reporting_to_stderr
 from camshaft.core.errors import Error, OptionError
 from camshaft.core.version import __version__
@@ -50,9 +50,11 @@ for _command in (
     bench.bench,
     profile.profile,
     view.view,
+    compare.compare,
     doctor.doctor,
 ):
     app.command()(_command)
+app.add_typer(surgery.app, name="surgery")
 actions.register(app)
 
 

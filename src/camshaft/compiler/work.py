@@ -1,5 +1,6 @@
 """The least that a kernel must do: the two figures that place it on a roofline."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from camshaft.compiler.ir import primitives as p
@@ -14,7 +15,7 @@ class Work(NamedTuple):
     operations: int
     """Two for each multiply-add of its matrix products. Other arithmetic is not counted."""
     nbytes: int
-    """Each tensor that it loads or stores, once."""
+    """Each element that it loads or stores, once."""
     arithmetic: str | None
     """The type that its products multiply, if it has any: a dtype, or `tf32`."""
 
@@ -24,9 +25,18 @@ def work_of(kernel: Kernel, sizes: Sizes) -> Work:
         return max(int(evaluate(at_capacity(elements), sizes)), 0)
 
     moved = [0] * len(kernel.slots)
-    ends = [(tensor.op, tensor) for tensor in kernel.tensors if isinstance(tensor.op, p.Load)]
-    for load, tensor in ends + [(store.destination, kernel.tensors[store.step]) for store in kernel.stores]:
-        moved[load.slot] += count(volume(tensor.shape))
+    read: Counter[Tensor] = Counter()
+    for store in kernel.stores:
+        result = kernel.tensors[store.step]
+        read[result] += count(volume(result.shape))
+        moved[store.destination.slot] += count(volume(result.shape))
+    for tensor in reversed(kernel.tensors):
+        elements = min(read[tensor], count(volume(tensor.shape)))
+        if isinstance(tensor.op, p.Load):
+            moved[tensor.op.slot] += elements
+        for source in tensor.inputs:  # A stride or a lookup leaves most of its source unread.
+            takes_one = isinstance(tensor.op, p.Map | p.View | p.Gather)
+            read[source] += elements if takes_one else count(volume(source.shape))
     nbytes = sum(
         min(n, count(s.elements)) * s.dtype.itemsize for n, s in zip(moved, kernel.slots, strict=True)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from camshaft.engine.contents import Initialiser
 
 if TYPE_CHECKING:
     import onnxruntime
+
+Adjust = Callable[["onnxruntime.SessionOptions"], None]
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions, so its own log would only repeat them.
 _EXACT_INT8 = "session.x64quantprecision"
@@ -32,16 +34,20 @@ _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
 
 def open_session(
-    model: Blob | bytes | str, weights: Sequence[Initialiser] = (), *, optimise: bool = True
+    model: Blob | bytes | str,
+    weights: Sequence[Initialiser] = (),
+    *,
+    optimise: bool = True,
+    adjust: Adjust | None = None,
 ) -> onnxruntime.InferenceSession:
     """A CPU session for a serialised model or a path. ONNX Runtime's own errors pass through.
 
-    The session keeps its own copy of `weights`.
+    The session keeps its own copy of `weights`. `adjust` may change its options.
     """
     first_failure = None
     for settings in _WAYS_TO_OPEN if optimise else _WAYS_TO_OPEN[:1]:
         try:
-            return _open(model, weights, optimise, settings)
+            return _open(model, weights, optimise, settings, adjust)
         except (EngineError, ImportError):
             raise
         except Exception as failure:
@@ -51,7 +57,11 @@ def open_session(
 
 
 def _open(
-    model: Blob | bytes | str, weights: Sequence[Initialiser], optimise: bool, settings: Sequence[str]
+    model: Blob | bytes | str,
+    weights: Sequence[Initialiser],
+    optimise: bool,
+    settings: Sequence[str],
+    adjust: Adjust | None,
 ) -> onnxruntime.InferenceSession:
     import onnxruntime
 
@@ -66,6 +76,8 @@ def _open(
     if weights:
         values = [_weight_value(weight) for weight in weights]  # They must outlive the session's set-up.
         options.add_external_initializers([weight.name for weight in weights], values)
+    if adjust is not None:
+        adjust(options)
     source = bytes(model.read()) if isinstance(model, Blob) else model
     return onnxruntime.InferenceSession(
         source, options, ["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=_WRONG_FOR_FP8

@@ -30,7 +30,7 @@ from camshaft.graph.packing import unpack
 from camshaft.precision.costs import multiply_adds
 from camshaft.runtime.binding import bind
 from camshaft.runtime.context import Context
-from camshaft.runtime.sessions import _WRONG_FOR_FP8, _weight_value, open_for_engine, run_session
+from camshaft.runtime.sessions import open_session, run_session
 
 Event = dict[str, Any]
 
@@ -85,23 +85,22 @@ def _traced(
     contents: Contents, message: Blob, inputs: Mapping[str, Array], runs: int
 ) -> tuple[ir.Graph, dict[str, list[Event]]]:
     """The graph after ONNX Runtime's rewrites, and each node's events. The first is of a warm-up run."""
-    usual = open_for_engine("this engine", message, contents.portable_weights)
-    options, weights = usual.get_session_options(), contents.portable_weights
-    values = list(map(_weight_value, weights))  # They must outlive the session's set-up.
-    if weights:
-        options.add_external_initializers([weight.name for weight in weights], values)
     with tempfile.TemporaryDirectory(prefix="camshaft-") as folder:
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/events"
-        options.optimized_model_filepath = f"{folder}/optimised.onnx"
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        session = onnxruntime.InferenceSession(
-            bytes(message.read()), options, usual.get_providers(), disabled_optimizers=_WRONG_FOR_FP8
-        )
+        optimised_path = f"{folder}/optimised.onnx"
+
+        def tracing(options: onnxruntime.SessionOptions) -> None:
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/events"
+            options.optimized_model_filepath = optimised_path
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "weights"
+            )
+
+        session = open_session(message, contents.portable_weights, adjust=tracing)
         feeds = {info.name: np.asarray(inputs[info.name], info.dtype.numpy, "C") for info in contents.inputs}
         for _ in range(runs + 1):
             run_session(session, feeds)
         text = Path(session.end_profiling()).read_bytes().decode(errors="replace")
-        optimised = ir.from_proto(onnx.load(options.optimized_model_filepath, load_external_data=False))
+        optimised = ir.from_proto(onnx.load(optimised_path, load_external_data=False))
     events = defaultdict(list)
     for event in json.loads(_RAW_NAME.sub(lambda name: json.dumps(name[1]), text)):
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
