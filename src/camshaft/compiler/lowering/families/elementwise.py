@@ -15,7 +15,7 @@ from camshaft.compiler.ir.compute import (
     where,
     widen,
 )
-from camshaft.compiler.ir.primitives import Constant, Literal
+from camshaft.compiler.ir.primitives import Literal
 from camshaft.compiler.ir.sources import extents, full
 from camshaft.compiler.ir.symbolic import NotSymbolic, sizes_in
 from camshaft.compiler.ir.tensor import Known, Tensor
@@ -48,8 +48,8 @@ def scalar_function(node: Node) -> Tensor:
 def choice(node: Node) -> Tensor:
     """A constant mask that masks nothing is dropped, so that it cannot stand in the way of a pattern."""
     result, mask = where(node[0], node[1], node[2]), node[0].op
-    if isinstance(mask, Constant) and mask.array.all() == mask.array.any():
-        return broadcast(node[1] if mask.array.all() else node[2], result.shape)
+    if isinstance(mask, Literal):
+        return broadcast(node[1] if mask.value else node[2], result.shape)
     return result
 
 
