@@ -1,5 +1,6 @@
 import io
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -74,6 +75,20 @@ def test_only_whole_and_ordinary_files_go_to_the_gpu(tmp_path, monkeypatch, wher
     others = [*written(tmp_path, UNUSUAL | DAMAGED), tmp_path / "absent.jpg", tmp_path / "folder.jpg"]
     expected = [(content, 45, 67, name == "turned.jpg") for name, content in PLAIN.items()]
     assert read([*written(tmp_path, PLAIN), *others] * 20) == (expected + [None] * len(others)) * 20
+
+
+def test_readers_that_die_are_not_started_again_and_again(tmp_path, monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_record(*arguments, **options):
+        started.append(process := start(*arguments, **options))
+        return process
+
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    monkeypatch.setattr(subprocess, "Popen", start_and_record)
+    assert all(read(written(tmp_path, PLAIN) * 300))
+    assert 0 < len(started) <= readers._READERS
+    assert all(process.returncode is not None for process in started)
 
 
 def test_the_first_rotation_draws_a_warning(tmp_path, caplog):

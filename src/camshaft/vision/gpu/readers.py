@@ -61,10 +61,12 @@ class _Readers:
     def __init__(self) -> None:
         self._idle: queue.SimpleQueue[socket.socket] = queue.SimpleQueue()
         self._started: list[tuple[subprocess.Popen[bytes], socket.socket]] = []
+        self._failed = False
 
     def read(self, run: _Run) -> list[tuple[Sample, Files]]:
         paths = [path for _, own in run for path in own]
-        files = iter(self._read(paths) if len(paths) >= _WORTH_A_PROCESS else map(read_plain_jpeg, paths))
+        is_worth_it = len(paths) >= _WORTH_A_PROCESS and not self._failed
+        files = iter(self._read(paths) if is_worth_it else map(read_plain_jpeg, paths))
         return [
             (sample, list(itertools.islice(files, len(own))) or [None] * len(sample.images))
             for sample, own in run
@@ -85,6 +87,7 @@ class _Readers:
             *starts, total = itertools.accumulate((size for size, *_ in facts), initial=0)
             contents = _received(connection, total)
         except OSError:  # No process can be started, or this one was killed.
+            self._failed = True  # A new one for every run would use up the process's descriptors.
             return list(map(read_plain_jpeg, paths))
         self._idle.put(connection)
         return [
