@@ -1,6 +1,8 @@
 """The GPU's preprocessing against the CPU's."""
 
 import dataclasses
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -114,3 +116,15 @@ def test_stages_are_saved_checked_where_the_network_is_and_used_by_predict(devic
     (found,), (expected,) = engine.predict(image, device), bare.predict(image, device)
     np.testing.assert_array_equal(found.outputs["y"], expected.outputs["y"])
     assert all(stage._contexts for stage in engine._stages.values())
+
+
+def test_a_feeder_and_its_buffers_go_without_the_collector(device):
+    predictor = predictors(engine_for(NEGATE, device), device, recipe(SHAPE), Adapter())[0]
+    feeder = weakref.ref(predictor.feeder)
+    gc.disable()
+    try:
+        assert list(predictor.map(samples_of((4, 5)), lambda result: str(result.sample))) == ["image 0"]
+        del predictor
+        assert feeder() is None
+    finally:
+        gc.enable()

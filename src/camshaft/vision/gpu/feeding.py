@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from camshaft.core.dtypes import Array, DType
+from camshaft.engine.contents import TensorInfo
 from camshaft.engine.file import aligned
 from camshaft.runtime.cuda.dlpack import OutputTensor
 from camshaft.runtime.cuda.pool import Pool, rounded_up
@@ -31,6 +32,7 @@ from camshaft.vision.gpu.resampling import (
 from camshaft.vision.gpu.stages import Stage, Stages
 from camshaft.vision.images import UnreadableImageError, note_rotation, read_image
 from camshaft.vision.preprocess import visible_pixels
+from camshaft.vision.recipe import Recipe
 from camshaft.vision.samples import Sample, Source, read_source
 from camshaft.vision.threads import in_parallel, prefetched, thread_count
 
@@ -80,9 +82,11 @@ class GpuFeeder(Feeder):
         )
         self.stages = stages
         self._stage = stage
-        self._most_bytes, self._most_lines, self._most_taps = map(stage.most, ("bytes", "lines", "taps_down"))
-        self._placement = functools.lru_cache(1024)(self._place)
-        self._layout = functools.lru_cache(1024)(self._lay_out)
+        self._most_bytes, self._most_lines = map(stage.most, ("bytes", "lines"))
+        limits = self._most_bytes // (2 * len(self.image_inputs)), self._most_lines, stage.most("taps_down")
+        # Cached methods would make a cycle, which would hold GPU memory until the collector next ran.
+        self._placement = functools.lru_cache(1024)(functools.partial(_place, self.recipe, *limits))
+        self._layout = functools.lru_cache(1024)(functools.partial(_lay_out, self.recipe, self.image_inputs))
         self._decoder = decoder_on(stages.gpu) if stages.gpu else None
         self._stream = stages.gpu.stream() if stages.gpu else None
         self._pool = Pool(self._stream) if self._stream else None
@@ -140,11 +144,6 @@ class GpuFeeder(Feeder):
         geometries, shapes = self._layout(*[picture.placement for picture in pictures])
         return self._completed(sample, geometries, {}, shapes), pictures
 
-    def _lay_out(self, *placements: _Placement) -> tuple[tuple[Geometry, ...], dict[str, tuple[int, ...]]]:
-        geometries = tuple(placement.geometry for placement in placements)
-        pairs = zip(self.image_inputs, geometries, strict=False)
-        return geometries, {tensor.name: self.recipe.shape_at(*geometry.canvas) for tensor, geometry in pairs}
-
     def _picture(self, source: Source, file: Jpeg | None) -> _Picture:
         if file and (placement := self._placement(file.height, file.width)):
             if file.is_turned:
@@ -160,16 +159,6 @@ class GpuFeeder(Feeder):
             Geometry(size, size, (top, left), geometry.canvas), "nearest", self.recipe.channels
         )
         return _Picture(pixels, _Placement(geometry, copying, aligned(pixels.nbytes)))
-
-    def _place(self, height: int, width: int) -> _Placement | None:
-        """None for an image that is too large for the kernels. The CPU resizes it, and they only copy it."""
-        geometry, channels = Geometry.of(self.recipe, height, width), self.recipe.channels
-        most_pixels = self._most_bytes // (channels * 2 * len(self.image_inputs))
-        if height * width > min(most_pixels, Image.MAX_IMAGE_PIXELS or most_pixels):
-            return None
-        sampling = sampling_of(geometry, self.recipe.interpolation, channels)
-        fits = sampling.most_taps <= self._most_taps and len(sampling.lines) <= self._most_lines
-        return _Placement(geometry, sampling, aligned(height * width * channels)) if fits else None
 
     def _decoded(self, rows: _Rows) -> tuple[_Rows, Array | OutputTensor]:
         """The rows that could be decoded, and one buffer of all their pixels."""
@@ -229,3 +218,24 @@ class GpuFeeder(Feeder):
             )
             batch.feed[tensor.name] = self._stage.run(self._tables | tables | {"pixels": pixels})["images"]
         return batch
+
+
+def _place(
+    recipe: Recipe, most_bytes: int, most_lines: int, most_taps: int, height: int, width: int
+) -> _Placement | None:
+    """None for an image that is too large for the kernels. The CPU resizes it, and they only copy it."""
+    geometry, channels = Geometry.of(recipe, height, width), recipe.channels
+    most_pixels = most_bytes // channels
+    if height * width > min(most_pixels, Image.MAX_IMAGE_PIXELS or most_pixels):
+        return None
+    sampling = sampling_of(geometry, recipe.interpolation, channels)
+    fits = sampling.most_taps <= most_taps and len(sampling.lines) <= most_lines
+    return _Placement(geometry, sampling, aligned(height * width * channels)) if fits else None
+
+
+def _lay_out(
+    recipe: Recipe, tensors: Sequence[TensorInfo], *placements: _Placement
+) -> tuple[tuple[Geometry, ...], dict[str, tuple[int, ...]]]:
+    geometries = tuple(placement.geometry for placement in placements)
+    pairs = zip(tensors, geometries, strict=False)
+    return geometries, {tensor.name: recipe.shape_at(*geometry.canvas) for tensor, geometry in pairs}
