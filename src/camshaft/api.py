@@ -250,8 +250,9 @@ def _with_stages(contents: Contents, device: str | None) -> Contents:
     from camshaft.vision.gpu.blueprints import blueprints_for
 
     stages = {
-        plan.graph.name: build_stage(plan.graph.model(), plan.shapes, plan.example, contents, device)
+        plan.graph.name: stage
         for plan in blueprints_for(contents)
+        if (stage := build_stage(plan.graph.model(), plan.shapes, plan.example, contents, device))
     }
     return dataclasses.replace(contents, stages=stages)
 

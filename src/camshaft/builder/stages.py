@@ -9,6 +9,7 @@ from camshaft.builder.options import BuildOptions
 from camshaft.builder.pipeline import build_engine
 from camshaft.builder.profiles import ShapeChoice
 from camshaft.core.dtypes import Array
+from camshaft.core.errors import Error
 from camshaft.engine.contents import Contents
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,8 @@ def build_stage(
     example: Mapping[str, Array],
     network: Contents,
     device: str | None,
-) -> Contents:
-    """For the network's targets, and checked where it was.
+) -> Contents | None:
+    """For the network's targets, and checked where it was. None if that fails, as the CPU can do its work.
 
     Its largest shapes are bounds that no real batch nears, so it is neither tuned nor checked at those.
     """
@@ -38,4 +39,12 @@ def build_stage(
         check_inputs=example if check else None,
         check_only_given=True,
     )
-    return build_engine(model, options)
+    try:
+        return build_engine(model, options)
+    except Error as error:
+        log.warning(
+            "The %s step will run on the CPU, as its kernels could not be built. %s",
+            model.graph.name,
+            error.cause,
+        )
+        return None

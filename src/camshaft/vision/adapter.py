@@ -103,7 +103,7 @@ def load_adapter(stored: Mapping[str, Any]) -> Adapter:
         importlib.import_module(module.name)
     settings, kinds = dict(stored), {Adapter.kind: Adapter} | _KINDS
     kind = settings.pop("kind", Adapter.kind)
-    if kind not in kinds:
+    if not isinstance(kind, str) or kind not in kinds:
         raise UnsupportedError(f"There is no task named {kind!r}.", f"The tasks are {', '.join(kinds)}.")
     try:
         return kinds[kind].model_validate(settings)

@@ -56,6 +56,11 @@ def stored_task(
         )
     settings, chosen = dict(stored), dict(options)
     task = settings.pop(TASK_KEY, {})
+    if not isinstance(task, dict):
+        raise OptionError(
+            f"The recipe's task is {task!r}, which is not a table of settings.",
+            'Build the engine with a task such as {"kind": "classification"}.',
+        )
     if (kind := chosen.pop(TASK_KEY, None)) not in (None, task.get("kind")):
         task = {"kind": kind}
     adapter = load_adapter(task | chosen)

@@ -6,12 +6,13 @@ import math
 import numpy as np
 import pytest
 
-from camshaft.core.errors import InputError, ModelError, OptionError
+from camshaft.api import stages_of
+from camshaft.core.errors import Error, InputError, ModelError, OptionError
 from camshaft.vision.tasks.classification import Classifier
 from camshaft.vision.tasks.detection.detr import Detr
 from camshaft.vision.tasks.detection.yolo import YoloV8, Yolox
 from camshaft.vision.tasks.segmentation.adapters import Segmenter
-from tests.vision.gpu.engines import engine_for, predictors, samples_of
+from tests.vision.gpu.engines import engine_for, noise, predictors, samples_of
 from tests.vision.test_preprocess import recipe
 
 SHAPE = (1, 3, 16, 16)
@@ -97,3 +98,37 @@ def test_class_maps_at_each_images_own_size(device, resize):
 def test_unsound_outputs_get_the_cpus_error(device, case, settings, error, message):
     with pytest.raises(error, match=message):
         decoded(*case, device, digested=False, **settings)
+
+
+ANY_SIZE = "(float[N, 3, H, W] x) => (float[N, K] y) {y = Flatten(x)}"
+
+
+def best_of_any_size(device, smallest):
+    """The best 16 of 27 scores, where 12 are usual, on `device` and on the CPU; and the engine's stages."""
+    shapes = ((1, 3, smallest, smallest), (1, 3, 2, 2), (1, 3, 3, 3))
+    engine = engine_for(
+        ANY_SIZE, device, Classifier(top_k=16).stored(), shapes=shapes, resize="bounded", size=3, max_size=3
+    )
+    found, expected = (engine.predict(noise(3, 3), where)[0].top for where in (device, "cpu"))
+    return found, expected, [name.split()[0] for name in stages_of(engine, device).by_name]
+
+
+def test_more_scores_than_usual_are_all_ranked(device):
+    found, expected, stages = best_of_any_size(device, smallest=2)
+    assert (found, len(found), stages) == (expected, 16, ["resample", "top-k"])
+
+
+def test_a_stage_that_cannot_be_built_is_left_to_the_cpu(device, caplog):
+    found, expected, stages = best_of_any_size(device, smallest=1)
+    assert (found, stages) == (expected, ["resample"])
+    assert "The top-k step will run on the CPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("task", "message"), [("classification", "not a table"), ({"kind": ["detr"]}, "no task named")]
+)
+def test_a_malformed_task_is_stored_and_then_explained(task, message):
+    engine = engine_for(network((4,)), "emulator", task)
+    assert engine.recipe["task"] == task
+    with pytest.raises(Error, match=message):
+        engine.predict(noise(3, 3), "cpu")

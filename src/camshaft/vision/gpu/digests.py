@@ -79,9 +79,15 @@ def sample_shape(output: TensorInfo) -> tuple[int, ...]:
     return tuple(map(int, output.shape or ()))[1:] if output.dtype.is_float else ()
 
 
+def picking(count: int, candidates: int, output: TensorInfo) -> Tables:
+    """A graph that picks all of too few `candidates` would miss some in an output of another size."""
+    return lambda _, shape: {} if candidates >= count or tuple(shape[1:]) == sample_shape(output) else None
+
+
 def best_scores(output: TensorInfo, count: int) -> Digest:
     """`scores` and `places` of the `count` highest, best first."""
-    digest, shape = Digest("top-k"), sample_shape(output)
+    shape = sample_shape(output)
+    digest = Digest("top-k", picking(count, math.prod(shape), output))
     g = digest.graph
     every = g.Flatten(digest.read(output, *(f"axis{number}" for number in range(len(shape)))))
     digest.expect(every, 2)

@@ -1,7 +1,7 @@
 """Box decoding on the GPU. Each digest gives candidates: corners, with a score and a label for each."""
 
 from camshaft.engine.contents import TensorInfo
-from camshaft.vision.gpu.digests import Digest, sample_shape
+from camshaft.vision.gpu.digests import Digest, picking, sample_shape
 from camshaft.vision.gpu.graphs import Graph
 
 CANDIDATES = ("boxes", "scores", "labels")
@@ -23,7 +23,9 @@ def best_labels(g: Graph, chances: str) -> tuple[str, str]:
 
 def best_queries(logits_output: TensorInfo, boxes_output: TensorInfo, count: int, softmax: bool) -> Digest:
     """A DETR's `count` best, in order."""
-    digest, (query_count, classes) = Digest("box decoding"), sample_shape(logits_output)
+    query_count, classes = sample_shape(logits_output)
+    candidates = query_count if softmax else query_count * classes
+    digest = Digest("box decoding", picking(count, candidates, logits_output))
     g = digest.graph
     logits, boxes = (
         digest.read(logits_output, "queries", "classes"),
@@ -33,10 +35,10 @@ def best_queries(logits_output: TensorInfo, boxes_output: TensorInfo, count: int
     digest.expect(boxes, 3)
     if softmax:
         best, labels = best_labels(g, columns(g, g.Softmax(logits), 0, -1))
-        scores, queries = g.TopK(best, [min(count, query_count)], results=2)
+        scores, queries = g.TopK(best, [min(count, candidates)], results=2)
         labels = g.GatherElements(labels, queries, axis=1)
     else:
-        best, pairs = g.TopK(g.Flatten(logits), [min(count, query_count * classes)], results=2)
+        best, pairs = g.TopK(g.Flatten(logits), [min(count, candidates)], results=2)
         width = g.Shape(logits, start=2)
         scores, queries, labels = g.Sigmoid(best), g.Div(pairs, width), g.Mod(pairs, width)
     chosen = g.GatherND(boxes, g.Unsqueeze(queries, [2]), batch_dims=1)
