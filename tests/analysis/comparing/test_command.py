@@ -46,6 +46,7 @@ def test_the_text_names_the_kernel_and_keeps_names_as_text(compare, monkeypatch)
     status, out, _ = compare("model.engine model.onnx --device emulator --inputs in.npz --reduce small.onnx")
     assert status == 1
     assert "The first wrong kernel is 2 (matmul" in out
+    assert "no kernel is wrong" not in out.lower()
     assert "small.onnx has 1 node" in out
     assert "\x1b" not in out
 
@@ -57,6 +58,16 @@ def test_an_engine_is_compared_with_another(compare):
     assert found["outputs"]["y"]["tolerance"] == 2e-2
     assert all(1e-5 < tensor["error"] < 1e-2 for tensor in found["tensors"])
     assert report(compare(f"{line} --tolerance 1e-6"), 1)["first_wrong_kernel"] is None
+
+
+def test_a_sound_8_bit_engine_that_fails_is_said_to_have_no_wrong_kernel(compare):
+    narrow = {"calibration": [{"x": INPUTS["x"] / 20}], "calibration_method": "minmax"}
+    build("model.onnx", "emulator", shapes=SHAPES, precision="int8", check=False, **narrow).save("8.engine")
+    np.savez("wide.npz", x=INPUTS["x"] * 20)
+    status, out, _ = compare("8.engine model.onnx --device emulator --inputs wide.npz")
+    assert status == 1
+    assert "Failed: the outputs differ, but no kernel is wrong" in out
+    assert "What rounding to int8 loses counts here" in out
 
 
 def test_the_cpu_shows_tensors_and_says_that_it_has_no_kernels(compare):

@@ -13,6 +13,7 @@ from camshaft.core.shapes import format_shape
 from camshaft.runtime.devices import CPU, EMULATOR
 
 _MOST_ROWS = 10
+_EIGHT_BITS = ("int8", "fp8")
 
 
 def print_findings(findings: Findings, every_tensor: bool) -> None:
@@ -66,9 +67,13 @@ def commands_for(reduction: Reduction, model: str, inputs: str, device: str) -> 
 
 def _outcome(findings: Findings) -> str:
     if not findings.passed:
-        return "Failed"
+        return "Failed: the outputs differ, but no kernel is wrong" if _is_blameless(findings) else "Failed"
     is_whole = all(output.status is Status.RIGHT for output in findings.outputs.values())
     return "Passed" if is_whole else "Nothing is wrong, but not every output could be judged"
+
+
+def _is_blameless(findings: Findings) -> bool:
+    return findings.device != CPU and not findings.first_wrong_kernel
 
 
 def _notable(findings: Findings) -> list[Tensor]:
@@ -116,6 +121,9 @@ def _conclusions(findings: Findings) -> Iterator[str]:
     if findings.first_drifted_tensor is not None:
         place = _place(findings, by_name[findings.first_drifted_tensor])
         yield f"The error first passes the tolerance in {place}."
+    if findings.precision in _EIGHT_BITS:
+        yield f"What rounding to {findings.precision} loses counts here, so a sound engine can fail."
+        yield "Judge that loss with `evaluate`, build with --max-accuracy-drop, or set --tolerance."
     if findings.precision != "fp32":
         yield f"If {findings.precision} is too narrow there, raise those layers with --layer-precision."
     if findings.inputs == "generated":
