@@ -2,6 +2,8 @@
 
 import dataclasses
 import gc
+import itertools
+import threading
 import weakref
 
 import numpy as np
@@ -128,3 +130,14 @@ def test_a_feeder_and_its_buffers_go_without_the_collector(device):
         assert feeder() is None
     finally:
         gc.enable()
+
+
+def test_an_interruption_leaves_no_threads(device):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    predictor = predictors(engine_for(NEGATE, device), device, recipe(SHAPE), Adapter())[0]
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        list(predictor.map(itertools.cycle(samples_of((4, 5))), interrupt, quick=True))
+    assert set(threading.enumerate()) <= before
