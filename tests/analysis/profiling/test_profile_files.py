@@ -56,3 +56,11 @@ def test_a_damaged_profile_is_explained(report, tmp_path, damage, message):
     path.write_text(json.dumps(content))
     with pytest.raises(FileError, match=message):
         read_report(str(path))
+
+
+@pytest.mark.parametrize("number", ["nan", "inf"])
+def test_a_time_that_is_no_number_is_damage(number, tmp_path):
+    path = str(tmp_path / "profile.json")
+    writer_for(path)(path, dictated(planned(), latency_ms=float(number)), None)
+    with pytest.raises(FileError, match=r"damaged at summary\.latency_ms"):
+        read_report(path)

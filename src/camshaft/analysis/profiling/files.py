@@ -39,7 +39,7 @@ def writer_for(path: str) -> Writer:
 
 def read_report(path: str) -> Report:
     try:
-        content = json.loads(as_path(path, "a profile").read_bytes())
+        content = json.loads(as_path(path, "a profile").read_bytes(), parse_constant=_no_number)
     except OSError as error:
         raise FileError(f"Cannot read the profile {path}: {error.strerror or error}.", _AGAIN) from error
     except ValueError:
@@ -56,6 +56,11 @@ def read_report(path: str) -> Report:
     if not _is_whole(report):
         raise FileError(f"The profile {path} refers to kernels or nodes that it does not list.", _AGAIN)
     return report
+
+
+def _no_number(_: str) -> list[None]:
+    """NaN and infinity, which the page could not read, become something that no field takes."""
+    return [None]
 
 
 def _is_whole(report: Report) -> bool:
