@@ -1,5 +1,6 @@
 """The entry point: the commands, logging, progress and exit codes."""
 
+import gc
 import logging
 import sys
 import traceback
@@ -15,6 +16,8 @@ from camshaft.core.version import __version__
 
 _VERBOSE = "--verbose"
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""At Python's own setting, every batch of images sets off the collector."""
 
 app = typer.Typer(
     add_completion=False,
@@ -60,6 +63,8 @@ actions.register(app)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, by default this process's, and exit."""
+    if arguments is None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     given = list(sys.argv[1:] if arguments is None else arguments)
     # Taken out here, so that every command accepts it without declaring it.
     end = given.index("--") if "--" in given else len(given)

@@ -26,13 +26,14 @@ class Frame:
         return self.origin
 
 
-Source = Path | Frame
+Source = Path | str | Frame
+"""A path may be left as text where there are many: a `Path` takes as long to make as a JPEG file to read."""
 
 
 def read_source(source: Source, mode: Mode = "RGB") -> Image.Image:
     """An image that is the caller's to draw on."""
-    if isinstance(source, Path):
-        return read_image(source, mode)
+    if not isinstance(source, Frame):
+        return read_image(Path(source), mode)
     if isinstance(source.pixels, UnreadableImageError):
         raise source.pixels
     return converted(source.pixels, mode).copy()

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from camshaft.runtime.cuda.driver import Gpu
+from camshaft.runtime.cuda.driver import Gpu, Stream
 from camshaft.vision.gpu.jpeg_files import Jpeg
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ LANES = 2
 _THREADS_IN_A_LANE = 4
 _BACKENDS = (("HW_GPU_ONLY",), ("GPU_ONLY", "HYBRID_CPU_GPU"))
 _FIRST_SIDE = 64
+_KEPT_TARGETS = 2048
+"""Images of one size, such as a camera's, land at the same few addresses batch after batch."""
 
 
 class JpegDecoder:
@@ -60,7 +62,9 @@ class _Backend:
         for _ in range(LANES):
             with gpu:  # Without fancy upsampling, colours stray up to 40 levels from Pillow's.
                 decoder = codec.Decoder(gpu.index, _THREADS_IN_A_LANE, backends, ":fancy_upsampling=1")
-            self._lanes.put((decoder, gpu.stream()))
+            stream = gpu.stream()
+            target_at = functools.lru_cache(_KEPT_TARGETS)(functools.partial(_target, codec, stream))
+            self._lanes.put((decoder, stream, target_at))
         self._start()
 
     def _start(self) -> None:
@@ -72,15 +76,21 @@ class _Backend:
                 raise RuntimeError("it decodes nothing")
 
     def decode(self, files: Sequence[Jpeg], addresses: Sequence[int], channels: int) -> list[int]:
-        codec, (decoder, stream) = self._codec, self._lanes.get()
+        codec, (decoder, stream, target_at) = self._codec, self._lanes.get()
         colours = codec.ColorSpec.GRAY if channels == 1 else codec.ColorSpec.SRGB
         options = codec.DecodeParams(apply_exif_orientation=False, color_spec=colours)
         try:
             with self._gpu:
-                with self._wrapping:  # Two at once would hand the interpreter's lock to and fro.
+                # Each of these calls gives up the interpreter's lock, so two threads would pass it to and
+                # fro. Asking for a height parses the header here, which `decode` would otherwise do.
+                with self._wrapping:
                     sources = [codec.CodeStream(np.frombuffer(file.content, np.uint8)) for file in files]
-                    buffers = [_buffer(*pair, channels) for pair in zip(files, addresses, strict=True)]
-                    targets = codec.as_images(buffers, int(stream.handle))
+                    if [source.height for source in sources] != [file.height for file in files]:
+                        raise ValueError("it reads another height in a header")
+                    targets = [
+                        target_at(address, file.height, file.width, channels)
+                        for file, address in zip(files, addresses, strict=True)
+                    ]
                 images = decoder.decode(
                     sources, images=targets, params=options, cuda_stream=int(stream.handle)
                 )
@@ -90,7 +100,7 @@ class _Backend:
             stream.synchronize()
             images = [None] * len(files)
         finally:
-            self._lanes.put((decoder, stream))
+            self._lanes.put((decoder, stream, target_at))
         return [place for place, image in enumerate(images) if image is None]
 
 
@@ -102,10 +112,9 @@ def _started(codec: Any, gpu: Gpu, kinds: Sequence[str]) -> _Backend | None:
         return None
 
 
-def _buffer(file: Jpeg, address: int, channels: int) -> object:
-    shape = (file.height, file.width, channels)
+def _target(codec: Any, stream: Stream, address: int, *shape: int) -> Any:
     interface = {"shape": shape, "typestr": "|u1", "data": (address, False), "version": 3}
-    return SimpleNamespace(__cuda_array_interface__=interface)
+    return codec.as_image(SimpleNamespace(__cuda_array_interface__=interface), int(stream.handle))
 
 
 @functools.cache

@@ -203,8 +203,7 @@ class GpuFeeder(Feeder):
     def _on_cpu(self, source: Source, picture: _Picture) -> Array:
         if not isinstance(picture.content, Jpeg):
             return picture.content
-        assert isinstance(source, Path)
-        return np.asarray(read_image(source, self.recipe.mode, bytes(picture.content.content)))
+        return np.asarray(read_image(Path(str(source)), self.recipe.mode, bytes(picture.content.content)))
 
     def _resampled(self, rows: _Rows, pixels: Array | OutputTensor) -> Batch:
         batch = self._stack([row for row, _ in rows])

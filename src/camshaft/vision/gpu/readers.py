@@ -12,13 +12,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from camshaft.vision.gpu import jpeg_files
 from camshaft.vision.gpu.jpeg_files import FACTS, LENGTH, Jpeg, read_plain_jpeg
-from camshaft.vision.samples import Sample
+from camshaft.vision.samples import Frame, Sample
 from camshaft.vision.threads import in_parallel
 
 Files = Sequence[Jpeg | None]
@@ -45,7 +44,7 @@ def _runs(samples: Iterable[Sample]) -> Iterator[_Run]:
     """With the paths of each sample's images, if all may be JPEG files."""
     run: _Run = []
     for sample in samples:
-        paths = [str(image) if isinstance(image, Path) else "" for image in sample.images]
+        paths = ["" if isinstance(image, Frame) else str(image) for image in sample.images]
         are_jpegs = all(path.lower().endswith(_SUFFIXES) and "\0" not in path for path in paths)
         run.append((sample, paths if are_jpegs else []))
         if len(run) == _LONGEST_RUN or "" in paths:  # Frames are decoded already, so few may wait.

@@ -118,7 +118,7 @@ class Classification:
         classes = self._listed_classes(predictor.labels) or folder_classes(*self.images)
         class_of: dict[Path, int] = {}
         for root, own in listings.items():
-            class_of |= classes.indices_of([next(iter(listing)) for listing in own], root)
+            class_of |= classes.indices_of([Path(next(iter(listing))) for listing in own], root)
         classes.require_count(self._scored_classes(predictor))
         log.info("Classes are numbered as in %s.", classes.source)
 
@@ -188,8 +188,8 @@ class _Listing:
     def of(cls, folder: Path, names: Sequence[str]) -> "_Listing":
         return cls(folder, "/".join(names))
 
-    def __iter__(self) -> Iterator[Path]:
-        return map(self.folder.joinpath, self.names.split("/"))
+    def __iter__(self) -> Iterator[str]:
+        return map(f"{self.folder}/".__add__, self.names.split("/"))
 
 
 @dataclass(frozen=True)
