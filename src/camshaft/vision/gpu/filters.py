@@ -40,7 +40,8 @@ def _triangle(x: Array) -> Array:
 
 def _cubic(x: Array, a: float = -0.5) -> Array:
     x = np.abs(x)
-    return np.select([x < 1, x < 2], [((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a])
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
 
 
 def _lanczos(x: Array) -> Array:
