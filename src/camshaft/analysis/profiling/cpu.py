@@ -36,7 +36,7 @@ Event = dict[str, Any]
 
 _SUFFIX = "_kernel_time"
 _RAW_NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args" :)', re.DOTALL)
-"""The profiler does not escape names."""
+"""Older releases of the profiler do not escape names."""
 _MOST_EVENTS = 50_000
 """Each is about a kilobyte of JSON."""
 _DTYPES = {
@@ -102,7 +102,8 @@ def _traced(
         text = Path(session.end_profiling()).read_bytes().decode(errors="replace")
         optimised = ir.from_proto(onnx.load(optimised_path, load_external_data=False))
     events = defaultdict(list)
-    for event in json.loads(_RAW_NAME.sub(lambda name: json.dumps(name[1]), text)):
+    escaped = {json.dumps(f"{node.name}{_SUFFIX}", ensure_ascii=False) for node in optimised.graph}
+    for event in json.loads(_RAW_NAME.sub(lambda n: n[0] if n[0] in escaped else json.dumps(n[1]), text)):
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
             events[event["name"].removesuffix(_SUFFIX)].append(event)
     return optimised.graph, events
