@@ -110,10 +110,11 @@ def test_the_cpus_kernels_are_traced_back_to_the_models_nodes(precision, used):
 
 
 def test_the_cpus_slowest_node_is_found():
-    text = "g (float[256,512] x) => (float[256,512] y) { a = Neg(x)  big = MatMul(a, w)  y = Abs(big) }"
-    report = measured(camshaft.build(named_by_result(parse(text, w=(512, 512))), device="cpu"), "cpu")
+    text = "g (float[8,2048] x) => (float[8,2048] y) { a = Neg(x)  big = MatMul(a, w)  y = Abs(big) }"
+    engine = camshaft.build(named_by_result(parse(text, w=(2048, 2048))), device="cpu")
+    report = measured(engine, "cpu", Budget(0, 0, 15))  # On a busy machine, any one run may be held up.
     assert max(report.kernels, key=lambda kernel: kernel.timing.microseconds).layer == "big"
-    assert kernel_of(report, "big").weights == (Operand("float32", (512, 512)),)
+    assert kernel_of(report, "big").weights == (Operand("float32", (2048, 2048)),)
 
 
 def test_the_cpus_profile_survives_any_name():
