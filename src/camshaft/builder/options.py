@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from camshaft.builder.profiles import ShapeChoices
@@ -57,9 +58,8 @@ class BuildOptions:
         check_source(self.layers_precision_from)
         methods_named(self.calibration_method)
         self._check_budget()
-        for subject, path in (("timing", self.timing_cache), ("calibration", self.calibration_cache)):
-            if path is not None:
-                as_path(path, f"the {subject} cache")
+        for kind in ("timing", "calibration"):
+            self.cache_path(kind)
         if not isinstance(self.workspace_bytes, int) or self.workspace_bytes < 0:
             raise OptionError(
                 f"The workspace cannot be {self.workspace_bytes!r} bytes.", "Give a whole number, 0 or more."
@@ -81,6 +81,11 @@ class BuildOptions:
                 f"The recipe cannot be stored as JSON: {error}.",
                 "Use plain numbers, strings, lists and dicts.",
             ) from None
+
+    def cache_path(self, kind: str) -> Path | None:
+        """Of the `timing` or the `calibration` cache."""
+        given = {"timing": self.timing_cache, "calibration": self.calibration_cache}[kind]
+        return None if given is None else as_path(given, f"the {kind} cache")
 
     def _check_budget(self) -> None:
         budget = self.max_accuracy_drop

@@ -12,7 +12,6 @@ import onnx_ir as ir
 from camshaft.builder.options import BuildOptions
 from camshaft.builder.targets import Targets
 from camshaft.compiler.tuning.allowance import Allowance
-from camshaft.core.files import as_path
 from camshaft.engine.contents import Contents
 from camshaft.engine.plan import Plan
 from camshaft.graph.packing import pack
@@ -61,9 +60,7 @@ class Workshop:
         settings = CompileOptions(
             allow_tf32=find_precision(options.precision).allows_tf32,
             workspace_bytes=options.workspace_bytes,
-            timing_cache=None
-            if options.timing_cache is None
-            else as_path(options.timing_cache, "the timing cache"),
+            timing_cache=options.cache_path("timing"),
             strict=options.strict,
             allowance=self.allowance,
         )

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from camshaft.builder.narrowing.probes import best_backend, made_up_samples
 from camshaft.builder.workshop import Workshop, timed
 from camshaft.core.errors import FileError, OptionError
-from camshaft.core.files import as_path, check_destination
+from camshaft.core.files import check_destination
 from camshaft.engine.accuracy import Calibration
 from camshaft.graph.packing import pack
 from camshaft.precision.agreement import Agreement
@@ -34,7 +34,7 @@ _FEW_SAMPLES = 16
 
 def with_ranges(scheme: Scheme, samples: Samples | None, workshop: Workshop) -> tuple[Scheme, Calibration]:
     options = workshop.options
-    path = as_path(options.calibration_cache, "the calibration cache") if options.calibration_cache else None
+    path = options.cache_path("calibration")
     methods = methods_named(options.calibration_method, scheme.precision)
 
     @functools.cache  # It hashes every weight, and only a cache needs it.
