@@ -1,20 +1,27 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-SIGNALLED_WHILE_ONNX_STARTS = """
+from camshaft.cli.failures import INTERRUPTED
+
+MODEL = Path(__file__).parents[1] / "released/format_1/classifier.onnx"
+
+SIGNAL_WHILE_ONNX_STARTS = """
 import signal, sys, time
 import numpy
 from camshaft.cli.failures import unwinding_when_terminated
+from camshaft.cli.main import main
 
 def watch(frame, event, _):
     is_from_native_code = event == "call" and frame.f_back.f_code.co_name == "_call_with_frames_removed"
     if is_from_native_code and frame.f_globals["__name__"] == "enum":
         sys.setprofile(None)
         signal.raise_signal(int(sys.argv[1]))
-
+"""
+AN_IMPORT = """
 try:
     with unwinding_when_terminated():
         sys.setprofile(watch)
@@ -23,12 +30,23 @@ try:
 except BaseException as error:
     print(repr(error))
 """
+A_COMMAND = """
+sys.setprofile(watch)
+main(sys.argv[2:])
+"""
 
 
 @pytest.mark.parametrize(
     ("number", "raised"), [(signal.SIGTERM, "SystemExit(143)"), (signal.SIGINT, "KeyboardInterrupt()")]
 )
 def test_a_signal_while_a_native_module_starts_unwinds_after_it(number, raised):
-    line = [sys.executable, "-c", SIGNALLED_WHILE_ONNX_STARTS, str(int(number))]
+    line = [sys.executable, "-c", SIGNAL_WHILE_ONNX_STARTS + AN_IMPORT, str(int(number))]
     done = subprocess.run(line, capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, raised), done.stderr
+
+
+@pytest.mark.parametrize("command", [["build", "-o", "model.engine"], ["inspect"]])
+def test_any_command_takes_ctrl_c_at_that_moment(command, tmp_path):
+    line = [sys.executable, "-c", SIGNAL_WHILE_ONNX_STARTS + A_COMMAND, str(int(signal.SIGINT))]
+    done = subprocess.run([*line, *command, MODEL], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip()) == (INTERRUPTED, "")

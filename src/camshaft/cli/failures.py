@@ -42,17 +42,26 @@ def _explanation(error: Exception) -> str:
 @contextlib.contextmanager
 def unwinding_when_terminated() -> Iterator[None]:
     """A scheduler's SIGTERM would otherwise end the process with no FAILURE record and a partial file."""
+    with unwinding_when_interrupted(), _unwinding_at(signal.SIGTERM):
+        yield
+
+
+def unwinding_when_interrupted() -> contextlib.AbstractContextManager[None]:
+    """Python's own answer to Ctrl-C, where that is in force, but safe at any moment."""
+    heeds_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return _unwinding_at(signal.SIGINT) if heeds_ctrl_c else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _unwinding_at(number: signal.Signals) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    heeds_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    numbers = (signal.SIGTERM, signal.SIGINT) if heeds_ctrl_c else (signal.SIGTERM,)
-    previous = {number: signal.signal(number, _stop) for number in numbers}
+    previous = signal.signal(number, _stop)
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        signal.signal(number, previous)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

@@ -30,7 +30,7 @@ from camshaft.cli import (
     surgery,
     view,
 )
-from camshaft.cli.failures import INTERRUPTED, VERBOSE, exit_status, explain
+from camshaft.cli.failures import INTERRUPTED, VERBOSE, exit_status, explain, unwinding_when_interrupted
 from camshaft.cli.groups import Group
 from camshaft.cli.terminal import reporting_to_stderr
 from camshaft.cli.trtexec import command as trtexec
@@ -138,7 +138,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rest = [argument for argument in given[:end] if argument != VERBOSE] + given[end:]
     verbose = len(rest) < len(given)
     try:
-        with reporting_to_stderr(logging.DEBUG if verbose else logging.INFO):
+        with unwinding_when_interrupted(), reporting_to_stderr(logging.DEBUG if verbose else logging.INFO):
             app(jobs.rerouted(rest), prog_name="camshaft")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
