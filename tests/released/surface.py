@@ -26,6 +26,7 @@ from camshaft.serving import openapi
 from camshaft.vision import adapter
 from camshaft.workflow.networks.table import DEFAULT_NETWORK, NAMES, NETWORKS, find_network
 from camshaft.workflow.spec import Spec
+from tests.released.reports import reports
 
 PINNED = Path(__file__).with_name("surface.txt")
 SOURCE = Path(camshaft.__file__).parent
@@ -40,7 +41,7 @@ def pinned():
 
 
 def current():
-    parts = (python, predictions, commands, specs, settings, protocols)
+    parts = (python, predictions, commands, reports, specs, settings, protocols)
     return {name: words for part in parts for name, words in part()}
 
 
@@ -150,6 +151,10 @@ def _quoted(pattern, files):
 def protocols():
     for path, methods in openapi.description()["paths"].items():
         yield f"http {path}", [method.upper() for method in methods if method != "parameters"]
+    yield (
+        "grpc",
+        _quoted(r"(?:Server|Model|Repository)[A-Z]\w+(?<!Request)(?<!Response)", "serving/grpc_api.py"),
+    )
     yield "metrics", _quoted(r"(?:nv|camshaft)_\w+", "serving/metrics.py")
     for tool in asyncio.run(Server().list_tools()):
         schema = tool.input_schema
