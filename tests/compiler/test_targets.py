@@ -1,6 +1,7 @@
 import onnx_ir as ir
 import pytest
 
+from camshaft.compiler.codegen import cubins
 from camshaft.compiler.codegen.cubins import Compiler
 from camshaft.compiler.codegen.source import Source
 from camshaft.compiler.pipeline import CompileOptions
@@ -45,17 +46,26 @@ def wide(pointer):
         compiler.binary(source)
 
 
-def test_tritons_switches_do_not_change_kernels(monkeypatch, tmp_path):
+@pytest.fixture
+def multiply_add(monkeypatch, tmp_path):
     def cubin(cache):
         monkeypatch.setenv("CAMSHAFT_CACHE_DIR", str(tmp_path / cache))
         model = parse("g (float[64] x) => (float[64] y) { p = Mul(x, x)  y = Add(p, x) }")
         return bytes(Case(model).compile("sm_90").programs[0].cubin.read())
 
-    plain = cubin("plain")
-    for name, value in (
-        ("TRITON_DEFAULT_FP_FUSION", "0"),
-        ("TRITON_INTERPRET", "1"),
-        ("PTXAS_OPTIONS", "-O0"),
-    ):
-        monkeypatch.setenv(name, value)
-    assert cubin("switched") == plain
+    return cubin
+
+
+def test_tritons_switches_do_not_change_kernels(multiply_add, monkeypatch):
+    plain = multiply_add("plain")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("PTXAS_OPTIONS", "-O0")
+    assert multiply_add("switched") == plain
+
+
+def test_multiplies_and_adds_are_fused_whatever_tritons_default(multiply_add, monkeypatch):
+    monkeypatch.setattr(cubins, "_alters_kernels", lambda _: False)
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+    fused = multiply_add("on")
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
+    assert multiply_add("off") == fused

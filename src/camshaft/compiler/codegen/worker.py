@@ -32,7 +32,8 @@ def compile_request(request: dict[str, Any]) -> dict[str, Any]:
     kernel = triton.compile(
         triton.compiler.ASTSource(function, signature, attrs=aligned),
         target=GPUTarget("cuda", request["capability"], 32),
-        options={"num_warps": request["warps"], "num_stages": request["stages"]},
+        # From Triton 3.10, multiplies and adds are fused only on request.
+        options={"num_warps": request["warps"], "num_stages": request["stages"], "enable_fp_fusion": True},
     )
     if kernel.metadata.global_scratch_size > request.get("scratch_bytes", 0):
         raise RuntimeError("the kernel needs more of Triton's own scratch memory than it is given")
