@@ -93,3 +93,4 @@ def test_kernels_score_as_their_portable_graph_does(precision, resnet18, built, 
     on_gpu, on_cpu = right("cuda"), right("cpu")
     print(f"\n{precision}: {on_gpu} on the GPU, {on_cpu} on the CPU, {facts['accuracy']}, {facts['checks']}")
     assert abs(on_gpu - on_cpu) <= 5
+    assert on_gpu >= RIGHT_IN_FP32 - 10
