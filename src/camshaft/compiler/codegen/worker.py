@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from camshaft.compiler.codegen.loading import load_function
+from camshaft.compiler.codegen.races import overwrites_an_operand
 
 _TENSOR_MEMORY_COLUMNS = 512
 
@@ -40,6 +41,11 @@ def compile_request(request: dict[str, Any]) -> dict[str, Any]:
     # Triton checks this only in its own launcher.
     if (columns := kernel.metadata.tmem_size or 0) > _TENSOR_MEMORY_COLUMNS:
         raise RuntimeError(f"the kernel needs {columns} columns of tensor memory")
+    if overwrites_an_operand(kernel.asm["ttgir"], request["stages"]):
+        raise RuntimeError(
+            "a loop passes a loaded tile to tl.dot and also uses it otherwise, and this Triton would "
+            "overwrite the tile too early unless the loop has one stage"
+        )
     # Triton appends hidden pointers, and how many differs between releases.
     entry = re.search(r"\.entry\s+\w+\s*\((.*?)\)", kernel.asm["ptx"], re.DOTALL)
     assert entry is not None
