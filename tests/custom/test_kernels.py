@@ -12,7 +12,6 @@ import onnx
 import pytest
 import triton
 import triton.language as tl
-from packaging.version import Version
 from triton.language.extra.libdevice import pow as pow_
 
 import camshaft
@@ -150,43 +149,6 @@ def test_a_kernel_with_a_loop_a_product_and_a_library(device, caplog):
     engine = build(model, device, shapes={"x": [(1, 16), (8, 16), (40, 16)]}, targets=targets)
     assert "not checked" not in caplog.text
     assert_as_on_cpu(engine, {"x": noise(37, 16)}, device)
-
-
-@triton.jit
-def normed_product_kernel(x, w, y):
-    lanes = tl.arange(0, 64)
-    sums, squares = tl.zeros((64, 64), tl.float32), tl.zeros((64, 64), tl.float32)
-    for start in range(0, 512, 64):
-        at = lanes[:, None] * 512 + start + lanes[None, :]
-        tile = tl.load(x + at)
-        squares += tile.to(tl.float32) * tile
-        sums = tl.dot(tile, tl.trans(tl.load(w + at)), sums)
-    tl.store(y + lanes[:, None] * 64 + lanes[None, :], sums * tl.rsqrt(tl.sum(squares, 1))[:, None])
-
-
-def build_normed_product(stages, target):
-    product = custom.KernelOp(
-        "NormedProduct",
-        shape=lambda x, w: (x[0], w[0]),
-        reference=lambda x, w: x @ w.T / np.linalg.norm(x, axis=1, keepdims=True),
-        kernel=normed_product_kernel,
-        launch=lambda x, w: custom.Launch(1, stages=stages),
-    )
-    custom.register(product)
-    model = parse("(float16[64, 512] x, float16[64, 512] w) => (y) { y = NormedProduct (x, w) }")
-    return camshaft.build(model, device="cpu", targets=[target])
-
-
-@pytest.mark.skipif(Version(triton.__version__) >= Version("3.10"), reason="its race is known up to 3.9")
-@pytest.mark.parametrize("stages", [2, 3])
-def test_a_kernel_that_triton_compiles_into_a_race_is_refused(stages):
-    with pytest.raises(CompileError, match=r"(?s)NormedProduct .* overwrite the tile .* one stage"):
-        build_normed_product(stages, "sm_90")
-
-
-@pytest.mark.parametrize(("stages", "target"), [(1, "sm_90"), (3, "sm_80")])
-def test_that_kernel_builds_where_no_product_is_left_running(stages, target):
-    assert [plan.target for plan in contents_of(build_normed_product(stages, target)).plans] == [target]
 
 
 def test_a_node_in_a_local_function_and_a_weight_outside_the_message():

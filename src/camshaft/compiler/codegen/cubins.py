@@ -31,6 +31,8 @@ from camshaft.engine.plan import POINTER_ALIGNMENT
 
 log = logging.getLogger(__name__)
 
+_REVISION = 1
+"""Part of the cache's key. Raise it when the worker comes to answer a request differently."""
 _KERNELS_WORTH_A_WORKER = 3
 """Starting one takes about as long as compiling this many."""
 _SCRATCH_BYTES = 1 << 24
@@ -127,6 +129,7 @@ class Compiler(contextlib.AbstractContextManager["Compiler"]):
                 "stages": source.stages,
                 "capability": self._target.capability,
                 "triton": self._triton,
+                "revision": _REVISION,
             }
             | ({"scratch_bytes": source.descriptor_bytes} if source.descriptor_bytes else {})
         )

@@ -5,23 +5,36 @@ Where other code reads the tile too, Triton makes the ring one buffer too short 
 """
 
 import re
+from dataclasses import dataclass
 
-_RING = re.compile(r"(%\w+) = ttg\.local_alloc : \(\) -> !ttg\.memdesc<(\d+)x")
-_VIEW = re.compile(r"(%\w+) = ttg\.memdesc_\w+ (%\w+)")
-_LEFT_RUNNING = re.compile(r"ttng\.warp_group_dot_wait (.*) \{pendings = [1-9]")
-_READ = re.compile(r"ttg\.local_load (%\w+)")
+_VALUE = re.compile(r"%\w+")
+_DEFINITION = re.compile(r"\s*(%\w+)\S* = ")
+_RING = re.compile(r"ttg\.local_alloc : \(\) -> !ttg\.memdesc<(\d+)x")
+_LEFT_RUNNING = re.compile(r"ttng\.warp_group_dot_wait .* \{pendings = [1-9]")
 
 
-def overwrites_an_operand(gpu_ir: str, stages: int) -> bool:
+@dataclass
+class _Ring:
+    buffers: int
+    loads: int = 0
+    """Those before its loop, and the one within. Each must have a buffer that no product is reading."""
+    feeds_a_running_product: bool = False
+
+
+def overwrites_an_operand(gpu_ir: str) -> bool:
     """Whether a kernel, given as Triton's TTGIR, may load over a tile that a product is still reading."""
-    lengths = {ring: int(length) for ring, length in _RING.findall(gpu_ir)}
-    viewed = dict(_VIEW.findall(gpu_ir))
-
-    def rings_of(values: list[str]) -> set[str]:
-        while viewed.keys() & values:
-            values = [viewed.get(value, value) for value in values]
-        return lengths.keys() & values
-
-    operands = rings_of([value for wait in _LEFT_RUNNING.findall(gpu_ir) for value in wait.split(", ")])
-    needed = max([stages, *(lengths[ring] for ring in operands)])
-    return any(lengths[ring] < needed for ring in operands & rings_of(_READ.findall(gpu_ir)))
+    rings: list[_Ring] = []
+    # Loops and branches reuse each other's names, so a name means its latest definition.
+    named: dict[str, _Ring] = {}
+    for line in gpu_ir.splitlines():
+        if defined := _DEFINITION.match(line):
+            named.pop(defined[1], None)
+        for ring in (named[value] for value in _VALUE.findall(line) if value in named):
+            ring.loads += "copy_global_to_local" in line
+            ring.feeds_a_running_product |= bool(_LEFT_RUNNING.search(line))
+            if defined and "ttg.memdesc_" in line:
+                named[defined[1]] = ring
+        if defined and (allocation := _RING.search(line)):
+            rings.append(_Ring(int(allocation[1])))
+            named[defined[1]] = rings[-1]
+    return any(ring.feeds_a_running_product and ring.loads > ring.buffers for ring in rings)

@@ -41,7 +41,7 @@ def compile_request(request: dict[str, Any]) -> dict[str, Any]:
     # Triton checks this only in its own launcher.
     if (columns := kernel.metadata.tmem_size or 0) > _TENSOR_MEMORY_COLUMNS:
         raise RuntimeError(f"the kernel needs {columns} columns of tensor memory")
-    if overwrites_an_operand(kernel.asm["ttgir"], request["stages"]):
+    if overwrites_an_operand(kernel.asm["ttgir"]):
         raise RuntimeError(
             "a loop passes a loaded tile to tl.dot and also uses it otherwise, and this Triton would "
             "overwrite the tile too early unless the loop has one stage"
