@@ -50,3 +50,14 @@ def test_any_command_takes_ctrl_c_at_that_moment(command, tmp_path):
     line = [sys.executable, "-c", SIGNAL_WHILE_ONNX_STARTS + A_COMMAND, str(int(signal.SIGINT))]
     done = subprocess.run([*line, *command, MODEL], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (INTERRUPTED, "")
+
+
+def test_one_ctrl_c_ends_an_mcp_server_whose_input_is_open():
+    pytest.importorskip("mcp", reason="needs the mcp extra")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-m", "camshaft", "mcp"], text=True, **pipes) as server:
+        print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=server.stdin, flush=True)
+        assert server.stdout.readline()
+        server.send_signal(signal.SIGINT)
+        assert server.wait(timeout=20) == -signal.SIGINT
+        assert "Traceback" not in server.stderr.read()

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import signal
 import sys
 
 from camshaft.core.errors import UnsupportedError
@@ -19,4 +20,7 @@ def mcp() -> None:
 
     if sys.stdin.isatty():
         log.info("Waiting for an MCP client, which usually starts this command itself. Ctrl-D ends it.")
+    # Python would not exit while the SDK's thread waits for input. Jobs have processes of their own.
+    if callable(signal.getsignal(signal.SIGINT)):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     Server().run()
