@@ -1,6 +1,8 @@
 # `make demo` and `make test` each set up what they need in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Bytecode is made on first use, as most installed modules are never imported, and kept for the tests' many processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint zoo
 
@@ -23,5 +25,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
