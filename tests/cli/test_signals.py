@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from camshaft.cli.failures import INTERRUPTED
-
 MODEL = Path(__file__).parents[1] / "released/format_1/classifier.onnx"
 
 SIGNAL_WHILE_ONNX_STARTS = """
@@ -49,7 +47,7 @@ def test_a_signal_while_a_native_module_starts_unwinds_after_it(number, raised):
 def test_any_command_takes_ctrl_c_at_that_moment(command, tmp_path):
     line = [sys.executable, "-c", SIGNAL_WHILE_ONNX_STARTS + A_COMMAND, str(int(signal.SIGINT))]
     done = subprocess.run([*line, *command, MODEL], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr.strip()) == (INTERRUPTED, "")
+    assert (done.returncode, done.stderr.strip()) == (130, "")
 
 
 def test_one_ctrl_c_ends_an_mcp_server_whose_input_is_open():

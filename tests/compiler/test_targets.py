@@ -58,6 +58,7 @@ def multiply_add(monkeypatch, tmp_path):
 
 def test_tritons_switches_do_not_change_kernels(multiply_add, monkeypatch):
     plain = multiply_add("plain")
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("PTXAS_OPTIONS", "-O0")
     assert multiply_add("switched") == plain
