@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.installed-demo
 	$(BIN)/python examples/demo.py
 
-test: .venv/.installed-dev .venv/.installed-demo
+test: .venv/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/.installed-dev
